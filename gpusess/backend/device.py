@@ -1,0 +1,115 @@
+"""A place where primitives run."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from gpusess.backend import interpreter
+from gpusess.backend.device_spec import DeviceSpec
+from gpusess.compiler.function import Function
+from gpusess.compiler.simplify import simplify
+from gpusess.compiler.stages import split
+from gpusess.primitives.value import Array, Value
+
+
+class Program(NamedTuple):
+    """A compiled Function. Many threads may call it at once.
+
+    run:     Takes arrays of the function's dtypes and shapes, with any strides, and writes to none.
+             Gives a tuple of new, contiguous arrays that nothing else refers to.
+    try_run: The same, but takes any objects and gives None unless they are such arrays. A back
+             end supplies it if it can make that test faster than Python.
+    """
+
+    run: Callable[..., tuple[Any, ...]]
+    try_run: Callable[..., tuple[Any, ...] | None] | None = None
+
+
+class Device:
+    """A device that keeps its arrays in the host's memory and runs every primitive with NumPy.
+
+    A back end overrides the array methods if it has memory of its own, and the compiler methods
+    if it generates code. A device belongs to one session.
+    """
+
+    device_type: ClassVar[str]
+    is_host: ClassVar[bool] = True  # Whether its arrays are NumPy's.
+    xp: Any = np  # The array library of the primitives that run uncompiled.
+
+    def __init__(self, index: int, memory_limit: int = 256 << 20, description: str = "") -> None:
+        self.spec = DeviceSpec("localhost", 0, 0, self.device_type, index)
+        self.name = self.spec.to_string()
+        self.memory_limit = memory_limit
+        self.description = description
+        self.generates_code = os.environ.get("GPUSESS_JIT") != "0"
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
+
+    def close(self) -> None:
+        """Give back what the device holds. Runs that are under way must still end safely."""
+
+    # Arrays
+
+    def holds(self, array: Any) -> bool:
+        return isinstance(array, np.ndarray)
+
+    def upload(self, array: Array) -> Any:
+        """A host array in this device's memory."""
+        return array
+
+    def download(self, array: Any) -> Array:
+        """One of this device's arrays in the host's memory."""
+        return np.asarray(array)
+
+    def receive(self, array: Any, source: Device) -> Any:
+        """Another device's array in this device's memory."""
+        return self.upload(source.download(array))
+
+    def constant(self, value: Value) -> Any:
+        """The array of a constant, for primitives that run uncompiled."""
+        return self.upload(value.array)
+
+    def activated(self) -> contextlib.AbstractContextManager[Any]:
+        """A context in which `xp` works on this device."""
+        return contextlib.nullcontext()
+
+    def evaluates(self, value: Value) -> bool:
+        """Whether `xp` can compute a value; if not, NumPy does, on copies."""
+        return self.is_host or not value.primitive.host_only
+
+    # Compiler
+
+    def rewrite(self, value: Value) -> Value | None:
+        """A form of the value that suits the generated code; see `compiler.simplify.Rule`."""
+        return None
+
+    def generates(self, value: Value) -> bool:
+        """Whether `generate` can compute a value, given its inputs."""
+        return False
+
+    def generate(self, function: Function) -> Program:
+        """Compile a function, all of whose computed values the device `generates`."""
+        raise NotImplementedError
+
+    def compile(self, function: Function) -> Program:
+        if not self.generates_code:
+            return Program(interpreter.interpret(self, simplify(function, lambda value: None)))
+        function = simplify(function, self.rewrite)
+        stages = split(function, self.generates)
+        programs: Sequence[Program] = [
+            self.generate(part) if is_generated else Program(interpreter.interpret(self, part))
+            for part, is_generated in stages
+        ]
+        if stages[0].function is function:
+            return programs[0]
+        steps = [
+            interpreter.Step(program.run, part.inputs, part.outputs)
+            for program, (part, _) in zip(programs, stages, strict=True)
+        ]
+        return Program(interpreter.chain(self, function, steps))

@@ -1,0 +1,1 @@
+"""The `gpusess` command."""

@@ -1,0 +1,103 @@
+"""TensorProto to and from NumPy."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpusess import dtypes
+from gpusess.errors import InvalidArgumentError, UnimplementedError
+from gpusess.formats.schema import Message, TensorProto
+
+# Where a proto without `tensor_content` keeps its elements, and their type there.
+_FIELDS = {
+    dtypes.float32: ("float_val", "float32"),
+    dtypes.float64: ("double_val", "float64"),
+    dtypes.complex64: ("scomplex_val", "float32"),
+    dtypes.complex128: ("dcomplex_val", "float64"),
+    dtypes.float16: ("half_val", "uint16"),
+    dtypes.bfloat16: ("half_val", "uint16"),
+    dtypes.int64: ("int64_val", "int64"),
+    dtypes.uint32: ("uint32_val", "uint32"),
+    dtypes.uint64: ("uint64_val", "uint64"),
+    dtypes.bool: ("bool_val", "bool"),
+}
+
+
+def shape_of(proto: Message) -> tuple[int, ...]:
+    shape = tuple(dim.size for dim in proto.tensor_shape.dim)
+    if any(size < 0 for size in shape):
+        raise InvalidArgumentError.of(f"a constant cannot have the shape {list(shape)}")
+    return shape
+
+
+def make_ndarray(proto: Message) -> NDArray[Any]:
+    """The array that a TensorProto holds. It may be read-only."""
+    dtype, shape = dtypes.as_dtype(proto.dtype).base_dtype, shape_of(proto)
+    size = math.prod(shape)
+    if dtype.is_handle:
+        raise UnimplementedError.of(f"constants of type {dtype.name} are not supported")
+    content = proto.tensor_content
+    if content and dtype is not dtypes.string:
+        if len(content) != size * dtype.size:
+            raise InvalidArgumentError.of(
+                f"a {dtype.name} tensor of shape {list(shape)} needs {size * dtype.size} bytes, "
+                f"but holds {len(content)}"
+            )
+        if dtype.is_bool:  # Generated code relies on a bool being 0 or 1.
+            return np.frombuffer(content, np.uint8).astype(bool).reshape(shape)
+        return np.frombuffer(content, dtype.storage).reshape(shape)
+    listed = _split_strings(content, size) if content else _listed_elements(proto, dtype)
+    if listed.size == 0:
+        listed = np.array([b"" if dtype is dtypes.string else 0], dtype.storage)
+    if listed.size == 1:
+        return np.broadcast_to(listed.reshape(()), shape)
+    # Writers leave out a run of equal elements at the end.
+    return np.pad(listed[:size], (0, max(0, size - listed.size)), mode="edge").reshape(shape)
+
+
+def _listed_elements(proto: Message, dtype: dtypes.DType) -> NDArray[Any]:
+    if dtype is dtypes.string:
+        return np.array(list(proto.string_val), object)
+    field, listed_as = _FIELDS.get(dtype, ("int_val", dtype.storage.name))
+    elements = np.array(list(getattr(proto, field))).astype(listed_as)
+    if dtype is dtypes.uint64:  # NumPy would take a mix of small and huge integers for floats.
+        elements = np.array(list(proto.uint64_val), np.uint64)
+    if elements.nbytes % dtype.size:
+        raise InvalidArgumentError.of("a complex tensor lists an odd number of parts")
+    return elements.view(dtype.storage)
+
+
+def _split_strings(content: bytes, count: int) -> NDArray[Any]:
+    """Packed strings: all the lengths as varints, then all the bytes."""
+    lengths: list[int] = []
+    position = length = shift = 0
+    while len(lengths) < count and position < len(content):
+        byte = content[position]
+        position += 1
+        length |= (byte & 0x7F) << shift
+        shift += 7
+        if byte < 0x80:
+            lengths.append(length)
+            length = shift = 0
+    if len(lengths) != count or position + sum(lengths) != len(content):
+        raise InvalidArgumentError.of("the lengths in a string tensor do not match its content")
+    ends = np.cumsum(lengths, dtype=np.int64) + position
+    return np.array([content[end - n : end] for end, n in zip(ends, lengths, strict=True)], object)
+
+
+def from_ndarray(array: NDArray[Any], dtype: dtypes.DType | None = None) -> Message:
+    """A TensorProto of the array. `dtype` is needed only to mark integers as quantized."""
+    dtype = dtype or dtypes.as_dtype(array.dtype)
+    proto = TensorProto(dtype=dtype.as_datatype_enum)
+    proto.tensor_shape.SetInParent()
+    for size in array.shape:
+        proto.tensor_shape.dim.add(size=size)
+    if dtype is dtypes.string:
+        proto.string_val.extend(array.flat)
+    else:
+        proto.tensor_content = array.tobytes()
+    return proto

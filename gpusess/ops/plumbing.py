@@ -1,0 +1,58 @@
+"""Placeholders, assertions, and the ops that the runtime adds when it flattens a graph."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+from gpusess import primitives as p
+from gpusess.dtypes import DType
+from gpusess.errors import InvalidArgumentError
+from gpusess.ops import effects
+from gpusess.ops.arguments import require
+from gpusess.ops.registry import NodeContext, op
+from gpusess.ops.resources import Variable
+from gpusess.primitives import Array, Value
+from gpusess.tensor_shape import TensorShape
+
+_NAMES_IN_MESSAGES = {"float32": "float", "float64": "double", "float16": "half"}
+
+
+@op("Placeholder", "PlaceholderV2", anywhere=True)
+def placeholder(*, node: NodeContext, dtype: DType, shape: TensorShape) -> NoReturn:
+    message = (
+        f"You must feed a value for placeholder tensor '{node.name}' "
+        f"with dtype {_NAMES_IN_MESSAGES.get(dtype.name, dtype.name)}"
+    )
+    if shape.rank:
+        message += f" and shape [{','.join('?' if n is None else str(n) for n in shape)}]"
+    raise InvalidArgumentError.of(message)
+
+
+def _summary(array: Array, limit: int) -> str:
+    items = array.reshape(-1).tolist()
+    shown = items if limit < 0 else items[:limit]
+    words = [x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in shown]
+    return f"[{' '.join(words)}{'...' if len(shown) < len(items) else ''}]"
+
+
+@op("Assert", anywhere=True)
+def assert_(condition: Value, data: list[Value], *, summarize: int) -> None:
+    require(condition.ndim == 0, f"the condition must be a scalar, got {list(condition.shape)}")
+    effects.check(
+        condition,
+        lambda: "assertion failed: " + " ".join(_summary(x.array, summarize) for x in data),
+    )
+
+
+@op("_ReadRef")
+def read_ref(ref: Any) -> Any:
+    """A reference that was fed, or frozen into a constant, is a value already."""
+    return effects.read(ref) if isinstance(ref, Variable) else ref
+
+
+@op("_Truth")
+def truth(x: Value) -> Value:
+    """A condition as If and While read it: a scalar by its value, any other by having elements."""
+    if x.ndim:
+        return p.constant(x.size > 0)
+    return p.not_equal(x, p.zeros((), x.dtype))

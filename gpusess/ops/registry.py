@@ -1,0 +1,145 @@
+"""The table of ops, and the way from a node to the Python function that runs it.
+
+    @op("BiasAdd")
+    def bias_add(value: Value, bias: Value, *, data_format: str) -> Value: ...
+
+Positional parameters are the op's inputs; one that stands for several tensors is a list. The result
+is the output, or a tuple of them, in which a list stands for its items.
+
+Keyword-only parameters are attributes, by name. One that the op type lacks takes the parameter's
+default, so one function can serve several versions of an op. A string attribute comes as `str` and
+a type as a NumPy dtype, unless the annotation says `bytes` or `DType`. The name `node` is special,
+and gives the NodeContext.
+
+`@op` functions take and give Values, handles (`resources.Resource`) and `resources.Composite`s.
+`@host_op` functions take NumPy arrays in place of Values, and never write to them. They are for
+strings, tables and results whose shape depends on the data. Each cuts the compiled program in two.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from gpusess import ops
+from gpusess.dtypes import DType
+from gpusess.errors import InvalidArgumentError
+from gpusess.formats import attrs as attr_values
+from gpusess.formats.op_defs import OpSignature
+from gpusess.formats.schema import Message
+from gpusess.ops.resources import ResourceManager
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class NodeContext:
+    """The node that an op function is running for. `name` is unique within the session."""
+
+    name: str
+    type: str
+    output_dtypes: Sequence[DType]
+    resources: ResourceManager
+
+
+@dataclass(frozen=True)
+class Lowering:
+    """How an op type runs.
+
+    on_host:  The function takes NumPy arrays.
+    anywhere: It computes nothing from its inputs' contents, so they need not be copied to it.
+    stateful: A host op that must run even if its inputs are constants. An op that TensorFlow calls
+              stateful, or that takes a handle, does so anyway.
+    """
+
+    function: Callable[..., Any]
+    on_host: bool = False
+    anywhere: bool = False
+    stateful: bool = False
+
+    @functools.cached_property
+    def _keywords(self) -> dict[str, str]:
+        """Each keyword-only parameter, with its annotation as text."""
+        code = self.function.__code__
+        names = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+        return {name: str(self.function.__annotations__.get(name, "")) for name in names}
+
+    def bind(
+        self, signature: OpSignature | None, attrs: Mapping[str, Message], node: NodeContext
+    ) -> Callable[[Sequence[Any]], list[Any]]:
+        """The function with a node's attributes filled in, from flat inputs to flat outputs."""
+        keywords: dict[str, Any] = {}
+        for name, annotation in self._keywords.items():
+            if name == "node":
+                keywords[name] = node
+            elif signature and name in signature.attr_types:
+                try:
+                    decoded = attr_values.decode(signature.attr(attrs, name))
+                except (ValueError, TypeError) as error:
+                    raise InvalidArgumentError.of(str(error)) from None
+                keywords[name] = _as_annotated(decoded, annotation)
+        groups: list[int | slice] = []
+        if signature and any(argument.is_list for argument in signature.inputs):
+            start = 0
+            for argument in signature.inputs:
+                end = start + signature.count(attrs, argument)
+                groups.append(slice(start, end) if argument.is_list else start)
+                start = end
+
+        def call(inputs: Sequence[Any]) -> list[Any]:
+            arguments = [inputs[group] for group in groups] if groups else inputs
+            return _flatten(self.function(*arguments, **keywords))
+
+        return call
+
+
+def _as_annotated(attr: Any, annotation: str) -> Any:
+    if isinstance(attr, list):
+        return [_as_annotated(item, annotation) for item in attr]
+    if isinstance(attr, bytes) and "bytes" not in annotation:
+        return attr.decode(errors="replace")
+    if isinstance(attr, DType) and "DType" not in annotation:
+        return attr.storage
+    return attr
+
+
+def _flatten(result: Any) -> list[Any]:
+    if not isinstance(result, tuple | list):
+        return [] if result is None else [result]
+    return [item for part in result for item in (part if isinstance(part, list) else [part])]
+
+
+_LOWERINGS: dict[str, Lowering] = {}
+
+
+def _registrar(op_types: Sequence[str], **options: bool) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        for op_type in op_types:
+            if op_type in _LOWERINGS:
+                raise ValueError(f"The op {op_type} is registered already")
+            _LOWERINGS[op_type] = Lowering(function, **options)
+        return function
+
+    return register
+
+
+def op(*op_types: str, anywhere: bool = False) -> Callable[[Function], Function]:
+    """Register a function over Values."""
+    return _registrar(op_types, anywhere=anywhere)
+
+
+def host_op(*op_types: str, stateful: bool = False) -> Callable[[Function], Function]:
+    """Register a function over NumPy arrays."""
+    return _registrar(op_types, on_host=True, stateful=stateful)
+
+
+@functools.cache
+def lowerings() -> Mapping[str, Lowering]:
+    """Every op that has a function. The runtime itself runs `runtime.nodes.STRUCTURAL_OPS`."""
+    for module in pkgutil.walk_packages(ops.__path__, f"{ops.__name__}."):
+        importlib.import_module(module.name)
+    return _LOWERINGS

@@ -1,0 +1,239 @@
+"""A plan: the straight-line instructions, with a jump for each loop, that answer one request.
+
+Instructions pass tensors through numbered slots. Control flow is TensorFlow's: a Switch makes all
+but one of its outputs DEAD, an instruction with a dead input is skipped and its outputs are dead,
+a Merge passes on the input that is alive, and a loop goes round while a NextIteration is alive.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Final
+
+from gpusess import dtypes
+from gpusess import primitives as p
+from gpusess.backend import Device
+from gpusess.errors import InvalidArgumentError, OpError
+from gpusess.formats import tensor_proto
+from gpusess.graph.graph import Graph
+from gpusess.graph.operation import Operation, Tensor
+from gpusess.ops.registry import NodeContext
+from gpusess.ops.resources import ResourceManager
+from gpusess.primitives.value import Value, deferred_constant
+from gpusess.runtime.flatten import flatten
+from gpusess.runtime.missing_ops import missing_ops_error
+from gpusess.runtime.nodes import Kind, Node, Port
+from gpusess.runtime.placement import Placer
+from gpusess.runtime.schedule import Frame, dependency_order, schedule
+
+
+class Dead:
+    """The type of DEAD."""
+
+
+DEAD: Final = Dead()
+ALIVE: Final = p.constant(True)  # What a control edge carries.
+
+
+@dataclass(eq=False)
+class Instruction:
+    """`gates` are the slots of those control inputs that can be dead. If other instructions have
+    this one as a gate, the last of `outputs` is a slot for that."""
+
+    kind: Kind
+    node: Node
+    resources: ResourceManager
+    inputs: Sequence[int] = ()
+    gates: Sequence[int] = ()
+    outputs: Sequence[int] = ()
+    loop: Loop | None = None  # For LOOP_START and LOOP_END.
+    is_in_loop: bool = False
+
+    @functools.cached_property
+    def call(self) -> Callable[[Sequence[Any]], list[Any]]:
+        node = self.node
+        assert node.lowering
+        context = NodeContext(node.name, node.type, node.dtypes, self.resources)
+        return node.lowering.bind(node.signature, node.attrs, context)
+
+    @functools.cached_property
+    def is_stateful(self) -> bool:
+        node = self.node
+        if (node.signature and node.signature.is_stateful) or (
+            node.lowering and node.lowering.stateful
+        ):
+            return True
+        return any(port.dtype.is_handle for port in node.inputs)
+
+
+@dataclass(eq=False)
+class Loop:
+    start: int
+    end: int
+    carried: list[tuple[int, int]]  # What a NextIteration writes, and where its Merge reads that.
+    first_only: list[int]  # Entered values that are dead after the first iteration.
+    exits: list[int]
+
+
+class Plan:
+    """The feeds arrive in the first slots, in order."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        placer: Placer,
+        resources: ResourceManager,
+        feeds: Sequence[Tensor],
+        fetches: Sequence[Tensor],
+        targets: Sequence[Operation],
+    ) -> None:
+        self.graph, self.resources, self.devices = graph, resources, placer.devices
+        self.instructions: list[Instruction] = []
+        self.constants: dict[int, Value] = {}
+        self.homes: list[Device] = []  # For each slot, the device of its readers.
+        self.varying: dict[int, Loop] = {}  # Slots that may differ between iterations of a loop.
+
+        placer.check_graph(graph)
+        flat = flatten(graph, feeds, fetches, targets)
+        flat = placer.place(flat, dependency_order(flat.nodes))
+        self.nodes, self.feed_count = flat.nodes, len(flat.feeds)
+        self._slots = {Port(node): self._new_slot(node) for node in flat.feeds}
+        self._gating = {source for node in flat.nodes for source in node.controls}
+        self._tokens: dict[Node, int] = {}
+        self._mortal: set[Node] = set()  # Nodes whose outputs can be dead.
+        self._born: dict[int, int] = dict.fromkeys(self._slots.values(), -1)
+        self._last_use: dict[int, int] = {}
+        self._emit_frame(schedule(flat.nodes), None)
+        for port, tensor in zip(flat.fetches, fetches, strict=True):
+            if self._slot(port) in self.varying and port.node.kind is not Kind.EXIT:
+                raise InvalidArgumentError.of(f"{tensor.name!r} is in a loop, so cannot be fetched")
+        self.fetch_names = [tensor.name for tensor in fetches]
+        self.fetch_slots = [self._slot(port) for port in flat.fetches]
+        self._last_use |= dict.fromkeys(self.fetch_slots, len(self.instructions))
+        if any(node.kind is Kind.MISSING and node not in self._mortal for node in flat.nodes):
+            raise missing_ops_error(flat.nodes)
+
+    def is_live(self, slot: int, position: int) -> bool:
+        """Whether the slot holds something that is read at `position` or later."""
+        return self._born.get(slot, -1) < position <= self._last_use.get(slot, -1)
+
+    def _new_slot(self, node: Node) -> int:
+        self.homes.append(node.device or self.devices.host)
+        return len(self.homes) - 1
+
+    def _slot(self, port: Port) -> int:
+        if port not in self._slots:
+            self._slots[port] = self._new_slot(port.node)
+        return self._slots[port]
+
+    def _written(self, node: Node) -> list[int]:
+        slots = [self._slot(Port(node, i)) for i in range(len(node.dtypes))]
+        return [*slots, self._tokens[node]] if node in self._tokens else slots
+
+    def _constant(self, node: Node) -> int:
+        slot = self._new_slot(node)
+        if node.signature is None:
+            self.constants[slot] = ALIVE
+            return slot
+        value = self.graph.constants.get(node.identity)
+        if value is None:
+            try:
+                value = _decode_constant(node)
+            except OpError as error:
+                raise node.blame(error) from None
+            if node.identity is not None:
+                value = self.graph.constants.setdefault(node.identity, value)
+        self.constants[slot] = value
+        return slot
+
+    def _append(self, instruction: Instruction) -> None:
+        position = len(self.instructions)
+        self.instructions.append(instruction)
+        for slot in (*instruction.inputs, *instruction.gates):
+            self._last_use[slot] = position
+        for slot in instruction.outputs:
+            self._born.setdefault(slot, position)
+
+    def _emit_node(self, node: Node, loop: Loop | None) -> None:
+        kind = node.kind
+        if kind is Kind.FEED:
+            return
+        is_gated = kind not in (Kind.MERGE, Kind.TRIGGER)
+        gates = list(
+            {self._tokens[x]: None for x in node.controls if x in self._tokens and is_gated}
+        )
+        if kind is Kind.CONSTANT:
+            kind, inputs = Kind.FORWARD, [self._constant(node)]
+        else:
+            inputs = [self._slot(port) for port in node.inputs]
+        has_mortal_input = any(port.node in self._mortal for port in node.inputs)
+        if gates or has_mortal_input or kind in (Kind.SWITCH, Kind.ENTER):
+            self._mortal.add(node)
+            if node in self._gating:
+                self._tokens[node] = self._new_slot(node)
+        if kind in (Kind.FORWARD, Kind.TRIGGER) and not gates and node not in self._tokens:
+            self._slots |= {Port(node, i): slot for i, slot in enumerate(inputs)}
+            return
+        outputs = self._written(node)
+        if kind is Kind.NEXT:  # Its Merge must not see the new value before the next iteration.
+            assert loop
+            staged = [self._new_slot(node) for _ in outputs]
+            loop.carried += zip(staged, outputs, strict=True)
+            outputs = staged
+        if loop and kind is Kind.EXIT:
+            loop.exits += outputs
+        if loop and (kind is Kind.MERGE or any(slot in self.varying for slot in inputs)):
+            self.varying |= dict.fromkeys(outputs, loop)
+        self._append(
+            Instruction(kind, node, self.resources, inputs, gates, outputs, None, bool(loop))
+        )
+
+    def _emit_frame(self, frame: Frame, loop: Loop | None) -> None:
+        for item in frame.items:
+            if isinstance(item, Node):
+                self._emit_node(item, loop)
+            else:
+                self._emit_loop(item, loop)
+
+    def _emit_loop(self, frame: Frame, outer: Loop | None) -> None:
+        first_only = [s for x in frame.enters if not x.is_invariant for s in self._written(x)]
+        loop = Loop(len(self.instructions), 0, [], first_only, [])
+        self._append(Instruction(Kind.LOOP_START, frame.enters[0], self.resources, loop=loop))
+        self._emit_frame(frame, loop)
+        loop.end = len(self.instructions)
+        staged = [source for source, _ in loop.carried]
+        self._append(Instruction(Kind.LOOP_END, frame.enters[0], self.resources, staged, loop=loop))
+        carried = [destination for _, destination in loop.carried]
+        self.varying |= dict.fromkeys(carried, loop)
+        self._born |= dict.fromkeys(carried + loop.exits, loop.start)
+        entered = [slot for node in frame.enters for slot in self._written(node)]
+        self._last_use |= dict.fromkeys(carried + entered, loop.end)
+        for slot in loop.exits:
+            self.varying.pop(slot, None)
+            if outer:
+                self.varying[slot] = outer
+
+
+def _decode_constant(node: Node) -> Value:
+    proto = node.attrs["value"].tensor if "value" in node.attrs else None
+    dtype = node.dtypes[0]
+    if proto is None or proto.dtype != dtype.as_datatype_enum:
+        raise InvalidArgumentError.of(f"its value is not a tensor of its dtype, {dtype.name}")
+    shape = tensor_proto.shape_of(proto)
+    if not proto.tensor_content or dtype is dtypes.string:
+        array = tensor_proto.make_ndarray(proto)
+        if array.size and not any(array.strides):  # One element, repeated: keep it that way.
+            return p.full(shape, array.flat[0], array.dtype)
+        return p.constant(array)
+
+    def load() -> p.Array:
+        try:
+            return tensor_proto.make_ndarray(proto)
+        except OpError as error:
+            raise node_for_errors.blame(error) from None
+
+    # The graph keeps the constant, and must not keep this plan's nodes alive through it.
+    node_for_errors = Node(node.name, node.type, node.dtypes, node.origin)
+    return deferred_constant(shape, dtype.storage, load)

@@ -1,0 +1,127 @@
+"""Steps through a plan's instructions with Values in place of arrays.
+
+This is the one place that says what each instruction does. The tracer walks with parameters, and
+gets a graph of primitives. The stepper walks with constants, and so gets results.
+"""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpusess import primitives as p
+from gpusess.errors import InternalError, InvalidArgumentError, OpError, UnimplementedError
+from gpusess.ops.resources import Composite
+from gpusess.primitives.value import Array, Value
+from gpusess.runtime.missing_ops import missing_ops_error
+from gpusess.runtime.nodes import Kind
+from gpusess.runtime.plan import ALIVE, DEAD, Instruction, Plan
+
+
+class Walker(abc.ABC):
+    def __init__(self, plan: Plan, slots: list[Any]) -> None:
+        self.plan = plan
+        self.slots = slots
+
+    @abc.abstractmethod
+    def load(self, slot: int) -> Any: ...
+
+    @abc.abstractmethod
+    def store(self, slot: int, content: Any) -> None: ...
+
+    @abc.abstractmethod
+    def admit(self, instruction: Instruction, inputs: Sequence[Any]) -> None:
+        """Called before an op runs, with the chance to refuse it by raising."""
+
+    def step(self, position: int) -> int:
+        """Run one instruction, and give the position of the next. A failure changes no slot."""
+        instruction = self.plan.instructions[position]
+        kind, loop = instruction.kind, instruction.loop
+        if loop and kind is Kind.LOOP_START:
+            for slot in [destination for _, destination in loop.carried] + loop.exits:
+                self.store(slot, DEAD)
+            return position + 1
+        inputs = [self.load(slot) for slot in instruction.inputs]
+        dead = [content is DEAD for content in inputs]
+        if loop:
+            if all(dead):
+                return position + 1
+            for (_, destination), content in zip(loop.carried, inputs, strict=True):
+                self.store(destination, content)
+            for slot in loop.first_only:
+                self.store(slot, DEAD)
+            return loop.start + 1
+        is_dead = all(dead) if kind is Kind.MERGE else any(dead)
+        if is_dead or any(self.load(slot) is DEAD for slot in instruction.gates):
+            if kind is not Kind.EXIT:  # An Exit keeps what an earlier iteration gave it.
+                for slot in instruction.outputs:
+                    self.store(slot, DEAD)
+            return position + 1
+        try:
+            outputs = self._outputs(instruction, inputs)
+        except OpError as error:
+            raise instruction.node.blame(error) from None
+        for slot, content in zip(instruction.outputs, [*outputs, ALIVE], strict=False):
+            self.store(slot, content)
+        return position + 1
+
+    def _outputs(self, instruction: Instruction, inputs: list[Any]) -> Sequence[Any]:
+        kind = instruction.kind
+        if kind is Kind.OP:
+            self.admit(instruction, inputs)
+            return checked_outputs(instruction, instruction.call(inputs))
+        if kind is Kind.HOST:
+            self.admit(instruction, inputs)
+            arrays = call_on_host(instruction, [x.array if type(x) is Value else x for x in inputs])
+            return [p.constant(x) if isinstance(x, np.ndarray) else x for x in arrays]
+        if kind is Kind.SWITCH:
+            data, selector = inputs
+            if selector.ndim:
+                raise InvalidArgumentError.of(
+                    f"the predicate must be a scalar, got shape {list(selector.shape)}"
+                )
+            count, taken = len(instruction.node.dtypes), int(selector.array)
+            taken = taken if 0 <= taken < count else count - 1
+            return [data if branch == taken else DEAD for branch in range(count)]
+        if kind is Kind.MERGE:
+            taken = next(i for i, content in enumerate(inputs) if content is not DEAD)
+            return inputs[taken], p.constant(taken, np.int32)
+        if kind is Kind.MISSING:
+            raise missing_ops_error(self.plan.nodes)
+        return inputs
+
+
+def checked_outputs(instruction: Instruction, outputs: list[Any]) -> list[Any]:
+    """Programs are keyed on shapes alone, so every slot must have the dtype that the graph says."""
+    declared = instruction.node.dtypes
+    if len(outputs) != len(declared):
+        raise InternalError.of(f"the op gave {len(outputs)} outputs, not {len(declared)}")
+    for output, dtype in zip(outputs, declared, strict=True):
+        if isinstance(output, Value | np.ndarray) and output.dtype != dtype.storage:
+            raise UnimplementedError.of(f"the op gives {output.dtype} here, not {dtype.name}")
+    return outputs
+
+
+def call_on_host(instruction: Instruction, inputs: Sequence[Any]) -> list[Any]:
+    """Run a host op. Its function may give scalars for arrays of rank 0."""
+    with np.errstate(all="ignore"):
+        outputs = instruction.call(inputs)
+    for i, (output, dtype) in enumerate(zip(outputs, instruction.node.dtypes, strict=False)):
+        if isinstance(output, np.generic | bytes | int | float):
+            outputs[i] = np.array(output, dtype.storage)
+    return checked_outputs(instruction, outputs)
+
+
+def to_host(plan: Plan, content: Any) -> Any:
+    """A slot's content, with an array on a device replaced by a copy in the host's memory."""
+    if isinstance(content, np.ndarray | Value | Composite):
+        return content
+    holder = plan.devices.holder(content)
+    return content if holder is None else holder.download(content)
+
+
+def owned_copy(array: Array) -> Array:
+    return np.array(array, order="C")

@@ -1,0 +1,1 @@
+"""The session: TensorFlow's calling conventions over the runtime."""
