@@ -1,6 +1,6 @@
 """Runs TensorFlow graphs without TensorFlow. Names that `tf.compat.v1` has mean the same here."""
 
-from gpusess import dtypes, errors
+from gpusess import dtypes, errors, saved_model, train
 from gpusess.backend import DeviceFactory, DeviceSpec, SessionOptions
 from gpusess.dtypes import DType, as_dtype
 from gpusess.formats.schema import ConfigProto, GPUOptions, GraphDef, NodeDef
@@ -33,4 +33,6 @@ __all__ = [
     "get_default_graph",
     "import_graph_def",
     "reset_default_graph",
+    "saved_model",
+    "train",
 ]

@@ -71,7 +71,9 @@ class _Functional:
 
     def effects_end(self, name: str, body: FunctionScope, pivot: Node) -> Node:
         """A token that is alive with the pivot, even if the function has dead branches."""
-        trigger = self.add(f"{name}_effects", "ControlTrigger", [], controls=body.effects)
+        trigger = self.add(
+            f"{name}_effects", "ControlTrigger", [], controls=lambda: [pivot, *body.effects()]
+        )
         return self.token_after(name, lambda: [pivot, trigger])
 
     def attr(self, name: str) -> Message:
