@@ -1,0 +1,1 @@
+"""SavedModels, as `tf.compat.v1.saved_model`."""

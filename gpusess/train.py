@@ -1,0 +1,1 @@
+"""Checkpoints and MetaGraphs, as `tf.compat.v1.train`."""
