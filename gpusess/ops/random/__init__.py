@@ -1,0 +1,1 @@
+"""Random ops, which give TensorFlow's numbers for the same seeds."""
