@@ -1,0 +1,1 @@
+"""Ops that rearrange, select and make tensors without arithmetic on their elements."""
