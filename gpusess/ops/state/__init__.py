@@ -1,0 +1,1 @@
+"""Variables, the ops that update them, and checkpoints."""
