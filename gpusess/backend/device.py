@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from gpusess.compiler.function import Function
 from gpusess.compiler.simplify import simplify
 from gpusess.compiler.stages import split
 from gpusess.primitives.value import Array, Value
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 
 class Program(NamedTuple):
@@ -53,6 +56,10 @@ class Device:
 
     def close(self) -> None:
         """Give back what the device holds. Runs that are under way must still end safely."""
+
+    def threading(self, choice: int | Executor) -> contextlib.AbstractContextManager[Any]:
+        """Within this context, the calling thread's runs use that many threads or that executor."""
+        return contextlib.nullcontext()
 
     # Arrays
 
