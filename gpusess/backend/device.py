@@ -14,10 +14,13 @@ from gpusess.backend.device_spec import DeviceSpec
 from gpusess.compiler.function import Function
 from gpusess.compiler.simplify import simplify
 from gpusess.compiler.stages import split
-from gpusess.primitives.value import Array, Value
+from gpusess.primitives.layout import Shape
+from gpusess.primitives.value import Array, Dtype, Value
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
+
+_DLPACK_HOST_MEMORY = (1, 3)  # kDLCPU and kDLCUDAHost.
 
 
 class Program(NamedTuple):
@@ -77,6 +80,28 @@ class Device:
     def receive(self, array: Any, source: Device) -> Any:
         """Another device's array in this device's memory."""
         return self.upload(source.download(array))
+
+    def adopt(self, foreign: Any) -> Any | None:
+        """Another library's array as one of this device's, or None if it lives elsewhere.
+
+        Nothing is copied, and the device's work waits for the work that is filling the array.
+        """
+        is_here = self.is_host and hasattr(foreign, "__dlpack_device__")
+        if is_here and foreign.__dlpack_device__()[0] in _DLPACK_HOST_MEMORY:
+            return np.from_dlpack(foreign)
+        return None
+
+    def allocate(self, shape: Shape, dtype: Dtype) -> Any:
+        """An uninitialized array in this device's memory."""
+        return np.empty(shape, dtype)
+
+    def allocate_pinned(self, shape: Shape, dtype: Dtype) -> Array:
+        """An uninitialized host array that this device copies from and to at its best speed."""
+        return np.empty(shape, dtype)
+
+    def memory_stats(self) -> dict[str, int]:
+        """Figures in bytes, by name, if the device manages memory of its own."""
+        return {}
 
     def constant(self, value: Value) -> Any:
         """The array of a constant, for primitives that run uncompiled."""
