@@ -10,7 +10,7 @@ from gpusess.errors import InvalidArgumentError
 from gpusess.ops import effects
 from gpusess.ops.arguments import require
 from gpusess.ops.registry import NodeContext, op
-from gpusess.ops.resources import Variable
+from gpusess.ops.state import access
 from gpusess.primitives import Array, Value
 from gpusess.tensor_shape import TensorShape
 
@@ -47,10 +47,20 @@ def assert_(condition: Value, data: list[Value], *, summarize: int) -> None:
 @op("_ReadRef")
 def read_ref(ref: Any) -> Any:
     """A reference that was fed, or frozen into a constant, is a value already."""
-    return effects.read(ref) if isinstance(ref, Variable) else ref
+    return access.read(ref) if isinstance(ref, access.Handle) else ref
 
 
-@op("_Truth")
+@op("_InRange")
+def in_range(counter: Value, start: Value, limit: Value, step: Value) -> Value:
+    """Whether a For loop goes on."""
+    require(start.ndim == limit.ndim == step.ndim == 0, "start, limit and delta must be scalars")
+    goes_up, goes_down = step > 0, step < 0
+    arrives = p.equal(start, limit) | (goes_up & (start < limit)) | (goes_down & (start > limit))
+    effects.check(arrives, "delta does not lead from start to limit")
+    return (goes_up & (counter < limit)) | (goes_down & (counter > limit))
+
+
+@op("_Truth", "ToBool")
 def truth(x: Value) -> Value:
     """A condition as If and While read it: a scalar by its value, any other by having elements."""
     if x.ndim:

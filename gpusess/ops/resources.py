@@ -31,9 +31,22 @@ class Composite(abc.ABC):
     needs, because that may interrupt the op and start it again.
     """
 
+    # To Shape, Rank and Size, it is a scalar.
+    shape: tuple[int, ...] = ()
+    ndim = 0
+    size = 1
+
     @abc.abstractmethod
     def map(self, convert: Callable[[Any], Any]) -> Self:
         """A copy in which each Value and Composite that this holds is `convert`ed."""
+
+    def zeros_like(self) -> Composite:
+        """What ZerosLike gives for a variant."""
+        raise InvalidArgumentError.of(f"a {type(self).__name__} has no zero")
+
+    def __add__(self, other: Any) -> Composite:
+        """What AddN gives for two variants."""
+        raise InvalidArgumentError.of(f"a {type(self).__name__} cannot be added to")
 
 
 class Dependent(Protocol):

@@ -17,7 +17,7 @@ from gpusess.runtime.plan import ALIVE, DEAD, Instruction, Plan
 from gpusess.runtime.segment import Segment, describe, fingerprint
 from gpusess.runtime.stepper import step_once
 from gpusess.runtime.tracer import trace
-from gpusess.runtime.walker import call_on_host, owned_copy, to_host
+from gpusess.runtime.walker import call_on_host, owned_copy, raise_for, to_host
 
 MAX_PROGRAMS_PER_SEGMENT = 512
 
@@ -86,8 +86,8 @@ class Executor:
         else:
             try:
                 outputs = [*call_on_host(instruction, inputs), ALIVE]
-            except OpError as error:
-                raise instruction.node.blame(error) from None
+            except Exception as error:
+                raise_for(instruction, inputs, error)
         for slot, content in zip(instruction.outputs, outputs, strict=False):
             slots[slot] = content
 

@@ -164,21 +164,30 @@ class Loop(_Functional):
             )
         )
         testing = self.merge(self.TOKEN)
-        running = self.pivot("running", Port(self.switch(self.TOKEN), 1))
+        self.inline_body()
         self.cond = self.inline("cond/", self.attr("cond").func, self.cond_argument, testing)
-        self.body = self.inline("body/", self.attr("body").func, self.body_argument, running)
         tested = self.effects_end("tested", self.cond, testing)
-        self.iterated = self.effects_end("iterated", self.body, running)
         return self.exit(self.TOKEN)
+
+    def inline_body(self) -> None:
+        running = self.pivot("running", Port(self.switch(self.TOKEN), 1))
+        self.body = self.inline("body/", self.attr("body").func, self.body_argument, running)
+        self.iterated = self.effects_end("iterated", self.body, running)
+
+    def is_invariant(self, index: int) -> bool:
+        return self.body.passes_through(index)
+
+    def updated(self, index: int) -> Port:
+        """A variable's value for the next iteration."""
+        return self.body.result(index)
 
     def initial(self, index: int) -> Port:
         return self.token if index == self.TOKEN else self.argument(index)
 
     def enter(self, index: int, is_invariant: bool = False) -> Port:
         initial = self.initial(index)
-        node = self.add(
-            f"enter_{index}", "Enter", [initial.dtype], lambda: [initial], lambda: [self.started]
-        )
+        name = f"invariant_{index}" if is_invariant else f"enter_{index}"
+        node = self.add(name, "Enter", [initial.dtype], lambda: [initial], lambda: [self.started])
         node.frame_name, node.is_invariant = self.node.name.encode(), is_invariant
         return Port(node)
 
@@ -186,7 +195,7 @@ class Loop(_Functional):
         dtype = self.initial(index).dtype
 
         def updated() -> list[Port]:
-            return [Port(self.iterated) if index == self.TOKEN else self.body.result(index)]
+            return [Port(self.iterated) if index == self.TOKEN else self.updated(index)]
 
         following = self.add(f"next_{index}", "NextIteration", [dtype], updated)
         inputs = [self.enter(index), Port(following)]
@@ -202,17 +211,46 @@ class Loop(_Functional):
         return self.add(f"exit_{index}", "Exit", [final.dtype], lambda: [final])
 
     def cond_argument(self, index: int) -> Port:
-        return (
-            self.enter(index, True) if self.body.passes_through(index) else Port(self.merge(index))
-        )
+        return self.enter(index, True) if self.is_invariant(index) else Port(self.merge(index))
 
     def body_argument(self, index: int) -> Port:
-        if self.body.passes_through(index):
+        if self.is_invariant(index):
             return self.enter(index, True)
         return Port(self.switch(index), 1)
 
     def result(self, index: int) -> Port:
-        return self.argument(index) if self.body.passes_through(index) else Port(self.exit(index))
+        return self.argument(index) if self.is_invariant(index) else Port(self.exit(index))
+
+
+class CountedLoop(Loop):
+    """For. Its variables are the start, the limit, the step and then the body's own."""
+
+    def build(self) -> Node:
+        self.predicate = Port(
+            self.add(
+                "truth",
+                "_InRange",
+                [dtypes.bool],
+                lambda: [Port(self.merge(0)), *(self.enter(i, True) for i in range(3))],
+            )
+        )
+        self.inline_body()
+        return self.exit(self.TOKEN)
+
+    def is_invariant(self, index: int) -> bool:
+        return False
+
+    def updated(self, index: int) -> Port:
+        if index:
+            return self.body.result(index - 3)
+        counter, step = Port(self.switch(0), 1), self.enter(2, True)
+        return Port(self.add("count", "AddV2", [counter.dtype], lambda: [counter, step]))
+
+    def body_argument(self, index: int) -> Port:
+        return super().body_argument(index + 2 if index else 0)
+
+    def result(self, index: int) -> Port:
+        return super().result(index + 3)
 
 
 EXPANSIONS: dict[str, type[_Functional]] = {
@@ -222,6 +260,7 @@ EXPANSIONS: dict[str, type[_Functional]] = {
     "StatelessIf": Branches,
     "Case": Branches,
     "StatelessCase": Branches,
+    "For": CountedLoop,
     "While": Loop,
     "StatelessWhile": Loop,
 }

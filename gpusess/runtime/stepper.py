@@ -23,7 +23,9 @@ def uninitialized(variable: Variable) -> FailedPreconditionError:
     return FailedPreconditionError.of(f"Attempting to use uninitialized value {variable.name}")
 
 
-class _Stepper(Walker):
+class Stepper(Walker):
+    """Every Value is a constant, so each op has its results and effects at once."""
+
     def load(self, slot: int) -> Any:
         content = self.slots[slot] = to_host(self.plan, self.slots[slot])
         return p.constant(content) if isinstance(content, np.ndarray) else content
@@ -51,7 +53,7 @@ class _Stepper(Walker):
 
 def step_once(plan: Plan, slots: list[Any], position: int) -> int:
     """Run the instruction at a position, and give the position of the next."""
-    stepper = _Stepper(plan, slots)
+    stepper = Stepper(plan, slots)
     token = effects.recorder.set(stepper)
     try:
         with plan.resources.lock:

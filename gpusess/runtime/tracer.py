@@ -22,14 +22,10 @@ from gpusess.primitives.value import SMALL, NeedsConcrete, Value, depends_on, pa
 from gpusess.runtime.nodes import Kind
 from gpusess.runtime.plan import DEAD, Instruction, Plan
 from gpusess.runtime.stepper import uninitialized
-from gpusess.runtime.walker import Walker, to_host
+from gpusess.runtime.walker import Refused, Walker, to_host
 
 # Loops are unrolled until this many ops have been traced in them, which bounds the time of a trace.
 MAX_UNROLLED_OPS = 20_000
-
-
-class _Stop(Exception):
-    """The current instruction cannot be part of this segment."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +63,7 @@ class Trace(Walker):
             checks, writes = len(self.checks), len(self._writes)
             try:
                 self.end = self.step(self.end)
-            except (_Stop, NeedsConcrete) as interruption:
+            except (Refused, NeedsConcrete) as interruption:
                 del self.checks[checks:]
                 if len(self._writes) > writes:
                     del self._writes[writes:]
@@ -93,6 +89,9 @@ class Trace(Walker):
             isinstance(origin, int) and x.size <= SMALL
             for x, origin in zip(wanted, origins, strict=True)
         ):
+            return False
+        if instruction.kind is not Kind.SWITCH and any(x in self.plan.varying for x in origins):
+            self.steps_next = True  # Pinning a loop's counter would take a program per iteration.
             return False
         for value, origin in zip(wanted, origins, strict=True):
             assert isinstance(origin, int)
@@ -135,15 +134,15 @@ class Trace(Walker):
         node = instruction.node
         if any(type(x) is Opaque for x in inputs):
             self.steps_next = True
-            raise _Stop
+            raise Refused
         computes = instruction.is_stateful or any(
             type(x) is Value and not x.is_constant for x in inputs
         )
         if computes and instruction.kind is Kind.HOST:
-            raise _Stop
+            raise Refused
         if computes and node.lowering and not node.lowering.anywhere:
             if self.device not in (None, node.device):
-                raise _Stop
+                raise Refused
             self.device = node.device
         self._unrolled += instruction.is_in_loop
 

@@ -8,17 +8,28 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from gpusess import dtypes
 from gpusess import primitives as p
-from gpusess.errors import InternalError, InvalidArgumentError, OpError, UnimplementedError
+from gpusess.errors import (
+    InternalError,
+    InvalidArgumentError,
+    OpError,
+    ResourceExhaustedError,
+    UnimplementedError,
+)
 from gpusess.ops.resources import Composite
-from gpusess.primitives.value import Array, Value
+from gpusess.primitives.value import Array, NeedsConcrete, Value
 from gpusess.runtime.missing_ops import missing_ops_error
 from gpusess.runtime.nodes import Kind
 from gpusess.runtime.plan import ALIVE, DEAD, Instruction, Plan
+
+
+class Refused(Exception):
+    """What `Walker.admit` raises for an instruction that this walker must not run."""
 
 
 class Walker(abc.ABC):
@@ -34,7 +45,7 @@ class Walker(abc.ABC):
 
     @abc.abstractmethod
     def admit(self, instruction: Instruction, inputs: Sequence[Any]) -> None:
-        """Called before an op runs, with the chance to refuse it by raising."""
+        """Called before an op runs, with the chance to raise Refused."""
 
     def step(self, position: int) -> int:
         """Run one instruction, and give the position of the next. A failure changes no slot."""
@@ -62,8 +73,10 @@ class Walker(abc.ABC):
             return position + 1
         try:
             outputs = self._outputs(instruction, inputs)
-        except OpError as error:
-            raise instruction.node.blame(error) from None
+        except (NeedsConcrete, Refused):
+            raise
+        except Exception as error:
+            raise_for(instruction, inputs, error)
         for slot, content in zip(instruction.outputs, [*outputs, ALIVE], strict=False):
             self.store(slot, content)
         return position + 1
@@ -92,6 +105,22 @@ class Walker(abc.ABC):
         if kind is Kind.MISSING:
             raise missing_ops_error(self.plan.nodes)
         return inputs
+
+
+def raise_for(instruction: Instruction, inputs: Sequence[Any], error: Exception) -> NoReturn:
+    """Whatever an op raised, the user gets an OpError that names the node."""
+    node = instruction.node
+    if isinstance(error, OpError):
+        raise node.blame(error) from error.__cause__
+    failure: OpError = InternalError.of(f"{type(error).__name__}: {error}")
+    if isinstance(error, MemoryError):
+        failure = ResourceExhaustedError.of(f"out of memory: {error}")
+    elif isinstance(error, AttributeError | TypeError) and any(
+        isinstance(content, Composite) and port.dtype is dtypes.variant
+        for content, port in zip(inputs, node.inputs, strict=False)
+    ):
+        failure = UnimplementedError.of("the op is not supported on variant tensors")
+    raise node.blame(failure) from error
 
 
 def checked_outputs(instruction: Instruction, outputs: list[Any]) -> list[Any]:

@@ -1,0 +1,1 @@
+"""TensorLists, TensorArrays, stacks and optionals: Composites that vanish from a trace."""

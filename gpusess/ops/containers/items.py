@@ -1,0 +1,184 @@
+"""The sequence that TensorLists and TensorArrays keep their tensors in."""
+
+from __future__ import annotations
+
+import bisect
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gpusess import primitives as p
+from gpusess.errors import InvalidArgumentError
+from gpusess.ops.arguments import require, require_rank, require_supported, static_ints
+from gpusess.ops.resources import Composite
+from gpusess.primitives import Shape, Value
+from gpusess.tensor_shape import TensorShape
+
+Item: TypeAlias = Value | Composite
+
+
+@dataclass(eq=False)
+class _History:
+    """For each index, the writes to it as (number of the write, item), oldest first."""
+
+    writes: dict[int, list[tuple[int, Item | None]]] = field(default_factory=dict)
+    count: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Items:
+    """An immutable sequence, in which None is an item that was never set.
+
+    Versions share one history, and each sees its first `version` writes. A write to the newest
+    version appends to that, so a loop that fills a list takes linear time. Items that no write has
+    covered are the rows of `rows`: an unstacked tensor stays in one piece.
+    """
+
+    length: int
+    rows: Value | None = None
+    history: _History = field(default_factory=_History)
+    version: int = 0
+
+    @staticmethod
+    def unstacked(tensor: Value) -> Items:
+        return Items(tensor.shape[0], tensor)
+
+    @staticmethod
+    def of(items: Sequence[Item]) -> Items:
+        return Items(len(items)).updated(dict(enumerate(items)))
+
+    @property
+    def is_unstacked(self) -> bool:
+        """Whether the items are exactly the rows."""
+        return self.rows is not None and not self.version and self.length == self.rows.shape[0]
+
+    def get(self, index: int) -> Item | None:
+        writes = self.history.writes.get(index, ())
+        if seen := bisect.bisect_left(writes, self.version, key=operator.itemgetter(0)):
+            return writes[seen - 1][1]
+        if self.rows is not None and index < self.rows.shape[0]:
+            return p.index(self.rows, index)
+        return None
+
+    def present(self) -> dict[int, Item]:
+        """The items that are set, by index."""
+        row_count = 0 if self.rows is None else self.rows.shape[0]
+        return self._among({*range(row_count), *self.history.writes})
+
+    def _among(self, indices: Iterable[int]) -> dict[int, Item]:
+        found = ((index, self.get(index)) for index in indices if index < self.length)
+        return {index: item for index, item in found if item is not None}
+
+    def updated(self, changes: Mapping[int, Item | None]) -> Items:
+        """With items replaced. An index past the end makes the sequence longer."""
+        result = self.resized(max(self.length, max(changes, default=-1) + 1))
+        history = result.history
+        # Starting afresh now and then lets go of the items that were written over.
+        if result.version < history.count or history.count > 2 * len(history.writes) + 8:
+            result = result.map(lambda item: item)
+        return result._appended(changes)
+
+    def _appended(self, changes: Mapping[int, Item | None]) -> Items:
+        history = self.history
+        for index, item in changes.items():
+            history.writes.setdefault(index, []).append((history.count, item))
+            history.count += 1
+        return Items(self.length, self.rows, history, history.count)
+
+    def resized(self, length: int) -> Items:
+        if length == self.length:
+            return self
+        result = replace(self, length=length)
+        if length < self.length or (self.rows is None and not self.version):
+            return result
+        # Items that were cut off earlier must not come back.
+        stale = result._among(range(self.length, length))
+        return result.updated(dict.fromkeys(stale)) if stale else result
+
+    def map(self, convert: Callable[[Any], Any]) -> Items:
+        """A copy with a history of its own."""
+        written = [
+            (index, self.get(index))
+            for index, writes in self.history.writes.items()
+            if index < self.length and writes[0][0] < self.version
+        ]
+        copy = Items(self.length, None if self.rows is None else convert(self.rows))
+        return copy._appended({i: None if x is None else convert(x) for i, x in written})
+
+
+def zeros_like(item: Item) -> Item:
+    return item.zeros_like() if isinstance(item, Composite) else p.zeros(item.shape, item.dtype)
+
+
+def add(a: Any, b: Any) -> Any:
+    require(a.shape == b.shape, f"cannot add items of shapes {list(a.shape)} and {list(b.shape)}")
+    return a + b
+
+
+def merge_shapes(a: TensorShape, b: TensorShape | Shape) -> TensorShape:
+    try:
+        return a.merge_with(b)
+    except ValueError as error:
+        raise InvalidArgumentError.of(str(error)) from None
+
+
+def require_fits(element_shape: TensorShape, shape: Shape) -> None:
+    if not element_shape.is_compatible_with(shape):
+        raise InvalidArgumentError.of(
+            f"a tensor of shape {list(shape)} does not fit the element shape {element_shape}"
+        )
+
+
+def defined(shape: TensorShape) -> Shape:
+    """The shape for zeros that stand in for an item that was never set."""
+    require(shape.is_fully_defined(), f"an element is not set, and its shape is only {shape}")
+    return tuple(size or 0 for size in shape)
+
+
+def tensors(items: Iterable[Item]) -> list[Value]:
+    listed = list(items)
+    values = [item for item in listed if isinstance(item, Value)]
+    require_supported(len(values) == len(listed), "a tensor of several variants")
+    return values
+
+
+def index_vector(indices: Value, name: str = "indices") -> tuple[int, ...]:
+    require_rank(indices, 1, name)
+    return static_ints(indices, name)
+
+
+def row_shape(tensor: Value) -> Shape:
+    require(tensor.ndim >= 1, "the tensor must be at least a vector, but is a scalar")
+    return tensor.shape[1:]
+
+
+def scattered_rows(tensor: Value, indices: Value) -> tuple[int, ...]:
+    """The index that each row of a tensor goes to."""
+    row_shape(tensor)
+    positions = index_vector(indices)
+    require(
+        len(positions) == tensor.shape[0],
+        f"got {len(positions)} indices for {tensor.shape[0]} rows",
+    )
+    require(min(positions, default=0) >= 0, "indices must not be negative")
+    return positions
+
+
+def split_rows(tensor: Value, lengths: Value) -> list[Value]:
+    row_shape(tensor)
+    sizes = index_vector(lengths, "lengths")
+    require(
+        min(sizes, default=0) >= 0 and sum(sizes) == tensor.shape[0],
+        f"cannot split {tensor.shape[0]} rows into the lengths {list(sizes)}",
+    )
+    ends = np.cumsum(sizes).tolist()
+    return [p.index(tensor, slice(end - n, end)) for end, n in zip(ends, sizes, strict=True)]
+
+
+def concat_rows(pieces: Sequence[Value]) -> tuple[Value, Value]:
+    """The opposite of `split_rows`: the tensor and the lengths."""
+    require(all(piece.ndim for piece in pieces), "cannot concatenate a scalar")
+    return p.concat(pieces, 0), p.constant([piece.shape[0] for piece in pieces], np.int64)
