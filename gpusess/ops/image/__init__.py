@@ -1,0 +1,1 @@
+"""Image and object detection ops. Images are `[batch, height, width, channels]`."""
