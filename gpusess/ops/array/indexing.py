@@ -38,6 +38,23 @@ def check_indices(indices: Value, size: int, name: str = "indices") -> None:
     effects.check(inside, complaint)
 
 
+def take_per_example(x: Value, indices: Value, axis: int, batch_dims: int) -> Value:
+    """`take`, with other indices for each example: the leading axes, which both operands share."""
+    shape = (*x.shape[:axis], *indices.shape[batch_dims:], *x.shape[axis + 1 :])
+    if math.prod(shape) == 0:
+        return p.zeros(shape, x.dtype)
+    if batch_dims == 0:
+        return p.take(x, indices, axis)
+    examples, outer = math.prod(x.shape[:batch_dims]), math.prod(x.shape[batch_dims:axis])
+    size, inner = x.shape[axis], math.prod(x.shape[axis + 1 :])
+    # With the examples joined to the gathered axis, a single `take` serves them all.
+    by_outer = p.move_axis(p.reshape(x, (examples, outer, size, inner)), 1, 0)
+    positions = p.reshape(_as_positions(indices, examples * size), (examples, -1))
+    positions += p.expand_dims(p.iota(examples, positions.dtype) * size, 1)
+    taken = p.take(p.reshape(by_outer, (outer, examples * size, inner)), positions, 1)
+    return p.reshape(p.move_axis(taken, 0, 1), shape)
+
+
 def gather(params: Value, indices: Value, axis: int = 0, batch_dims: int = 0) -> Value:
     """`tf.gather`, with its checks."""
     require(params.ndim >= 1, "params must be at least 1 dimensional")
@@ -49,27 +66,15 @@ def gather(params: Value, indices: Value, axis: int = 0, batch_dims: int = 0) ->
     if batch_dims < 0:
         batch_dims += indices.ndim
     require(batch_dims <= axis, f"batch_dims ({batch_dims}) must not exceed axis ({axis})")
-    batch, size = params.shape[:batch_dims], params.shape[axis]
     require(
-        indices.shape[:batch_dims] == batch,
+        indices.shape[:batch_dims] == params.shape[:batch_dims],
         f"params of shape {list(params.shape)} and indices of shape {list(indices.shape)} "
         f"must share their first {batch_dims} axes",
     )
-    shape = (*params.shape[:axis], *indices.shape[batch_dims:], *params.shape[axis + 1 :])
-    if math.prod(shape) == 0:
-        return p.zeros(shape, params.dtype)
-    check_indices(indices, size)
-    if batch_dims == 0:
-        return p.take(params, indices, axis)
-
-    # Join the batch to the gathered axis, so that a single `take` serves every example.
-    examples, outer = math.prod(batch), math.prod(params.shape[batch_dims:axis])
-    inner = math.prod(params.shape[axis + 1 :])
-    by_outer = p.move_axis(p.reshape(params, (examples, outer, size, inner)), 1, 0)
-    positions = p.reshape(_as_positions(indices, examples * size), (examples, -1))
-    positions += p.expand_dims(p.iota(examples, positions.dtype) * size, 1)
-    taken = p.take(p.reshape(by_outer, (outer, examples * size, inner)), positions, 1)
-    return p.reshape(p.move_axis(taken, 0, 1), shape)
+    taken = take_per_example(params, indices, axis, batch_dims)
+    if taken.size:
+        check_indices(indices, params.shape[axis])
+    return taken
 
 
 @op("Gather")
@@ -185,3 +190,15 @@ def tensor_scatter(
     if node.type == "TensorScatterSub":
         updates = -updates
     return scatter_nd(_UPDATES[node.type], x, indices, updates, bad_indices_policy)
+
+
+@op("InplaceUpdate", "InplaceAdd", "InplaceSub")
+def update_rows(x: Value, rows: Value, updates: Value, *, node: NodeContext) -> Value:
+    """Despite the names, the result is a new tensor. Row numbers wrap around."""
+    require_rank(rows, 1, "i")
+    require(x.ndim >= 1, "x must not be a scalar")
+    count = x.shape[0]
+    if node.type == "InplaceSub":
+        updates = -updates
+    update: Update = "replace" if node.type == "InplaceUpdate" else "sum"
+    return p.scatter(update, x, p.fmod(p.fmod(rows, count) + count, count), updates)
