@@ -1,8 +1,9 @@
-"""Colour spaces and adjustments. A hue is a fraction of a turn."""
+"""Colour spaces and adjustments."""
 
 from __future__ import annotations
 
 from gpusess import primitives as p
+from gpusess.errors import FailedPreconditionError
 from gpusess.ops.arguments import require, require_rank
 from gpusess.ops.registry import op
 from gpusess.primitives import Value
@@ -14,26 +15,34 @@ def _channels(images: Value) -> tuple[Value, Value, Value]:
     return first, second, third
 
 
-def _hue_chroma_value(images: Value) -> tuple[Value, Value, Value]:
+def _hue_and_range(images: Value) -> tuple[Value, Value, Value]:
+    """Each pixel's hue in sixths of a turn, and its least and greatest channel."""
     red, green, blue = _channels(images)
-    value = p.maximum(p.maximum(red, green), blue)
-    chroma = value - p.minimum(p.minimum(red, green), blue)
-    sixth = (1 / chroma) * (1 / 6)
-    unless_red = p.select(
-        p.equal(green, value), sixth * (blue - red) + 2 / 6, sixth * (red - green) + 4 / 6
+    lesser, greater = p.minimum(red, green), p.maximum(red, green)
+    low, middle, high = (
+        p.minimum(lesser, blue),
+        p.clip(blue, lesser, greater),
+        p.maximum(greater, blue),
     )
-    hue = p.select(chroma > 0, p.select(p.equal(red, value), sixth * (green - blue), unless_red), 0)
-    return p.select(hue < 0, hue + 1, hue), chroma, value
+    # Within a sixth, only the middle channel changes: it rises and falls in turn.
+    rise = p.select(high > low, (middle - low) / (high - low), 0)
+    fall = 1 - rise
+    reddish = p.select(green >= blue, rise, 5 + fall)
+    greenish = p.select(red > blue, 1 + fall, 2 + rise)
+    bluish = p.select(green > red, 3 + fall, 4 + rise)
+    hue = p.select(p.equal(red, high), reddish, p.select(p.equal(green, high), greenish, bluish))
+    return hue, low, high
 
 
-def _saturation(chroma: Value, value: Value) -> Value:
-    return p.select(value > 0, chroma / value, 0)
+def _saturation(low: Value, high: Value) -> Value:
+    return p.select(high > 0, (high - low) / high, 0)
 
 
-def _to_rgb(hue: Value, chroma: Value, value: Value) -> Value:
-    sector = hue * 6
-    ramps = p.absolute(sector - 3) - 1, 2 - p.absolute(sector - 2), 2 - p.absolute(sector - 4)
-    return p.stack([value - chroma * (1 - p.clip(ramp, 0, 1)) for ramp in ramps], axis=-1)
+def _to_rgb(hue: Value, low: Value, high: Value) -> Value:
+    """The inverse of `_hue_and_range`."""
+    ramps = p.maximum(2 - hue, hue - 4), p.minimum(hue, 4 - hue), p.minimum(hue - 2, 6 - hue)
+    channels = [p.select(x >= 1, high, low + p.maximum(x, 0) * (high - low)) for x in ramps]
+    return p.stack(channels, axis=-1)
 
 
 def _amount(images: Value, amount: Value, name: str) -> Value:
@@ -43,30 +52,38 @@ def _amount(images: Value, amount: Value, name: str) -> Value:
     return p.cast(amount, p.widen(images).dtype)
 
 
+def _require_convertible(images: Value) -> None:
+    """The two conversions report a wrong number of channels with an exception of their own."""
+    if images.ndim and images.shape[-1] != 3:
+        raise FailedPreconditionError.of(f"images must have 3 channels, got {images.shape[-1]}")
+
+
 @op("RGBToHSV")
 def rgb_to_hsv(images: Value) -> Value:
-    hue, chroma, value = _hue_chroma_value(images)
-    return p.cast(p.stack([hue, _saturation(chroma, value), value], axis=-1), images.dtype)
+    _require_convertible(images)
+    hue, low, high = _hue_and_range(images)
+    return p.cast(p.stack([hue / 6, _saturation(low, high), high], axis=-1), images.dtype)
 
 
 @op("HSVToRGB")
 def hsv_to_rgb(images: Value) -> Value:
+    _require_convertible(images)
     hue, saturation, value = _channels(images)
-    return p.cast(_to_rgb(hue, saturation * value, value), images.dtype)
+    return p.cast(_to_rgb(hue * 6, value - value * saturation, value), images.dtype)
 
 
 @op("AdjustHue")
 def adjust_hue(images: Value, delta: Value) -> Value:
-    hue, chroma, value = _hue_chroma_value(images)
-    turned = hue + _amount(images, delta, "delta")
-    return p.cast(_to_rgb(turned - p.floor(turned), chroma, value), images.dtype)
+    hue, low, high = _hue_and_range(images)
+    turned = hue + 6 * _amount(images, delta, "delta")
+    return p.cast(_to_rgb(turned - 6 * p.floor(turned / 6), low, high), images.dtype)
 
 
 @op("AdjustSaturation")
 def adjust_saturation(images: Value, scale: Value) -> Value:
-    hue, chroma, value = _hue_chroma_value(images)
-    saturation = p.clip(_saturation(chroma, value) * _amount(images, scale, "scale"), 0, 1)
-    return p.cast(_to_rgb(hue, saturation * value, value), images.dtype)
+    hue, low, high = _hue_and_range(images)
+    saturation = p.clip(_saturation(low, high) * _amount(images, scale, "scale"), 0, 1)
+    return p.cast(_to_rgb(hue, high - high * saturation, high), images.dtype)
 
 
 @op("AdjustContrastv2")

@@ -174,7 +174,7 @@ def _filter_taps(
     kernel: filters.Filter, antialias: bool, inputs: int, outputs: int, scale: Array, shift: Array
 ) -> Taps:
     step = 1 / scale
-    stretch = max(step, np.float32(1)) if antialias else np.float32(1)
+    stretch = np.maximum(step, 1) if antialias else np.float32(1)
     centers = (np.arange(outputs, dtype=np.float32)[:, None] + 0.5) * step - step * shift
     is_inside = (centers >= 0) & (centers <= inputs)
     centers = np.where(is_inside, centers, 0)

@@ -137,20 +137,22 @@ def crop_gradient_to_images(
     else:
         down, across = grid.fractions()
         shares = [
-            (y, x, gradient * _per_channel(y_weight * x_weight))
+            (y, x, gradient * _per_channel(y_weight) * _per_channel(x_weight))
             for y, y_weight in ((p.floor(grid.y), 1 - down), (p.ceil(grid.y), down))
             for x, x_weight in ((p.floor(grid.x), 1 - across), (p.ceil(grid.x), across))
         ]
     is_inside = _is_inside(shape, grid.y, grid.x)
     targets = p.stack([_pixel_numbers(shape, grid.image, y, x) for y, x, _ in shares])
     updates = p.stack([p.select(is_inside, share, 0) for _, _, share in shares])
+    dtype = node.output_dtypes[0].storage
+    updates = p.cast(updates, np.promote_types(dtype, np.float32))
     sums = p.scatter(
         "sum",
-        p.zeros((math.prod(shape[:3]), shape[3]), np.float32),
+        p.zeros((math.prod(shape[:3]), shape[3]), updates.dtype),
         p.reshape(targets, (targets.size,)),
         p.reshape(updates, (targets.size, shape[3])),
     )
-    return p.cast(p.reshape(sums, shape), node.output_dtypes[0].storage)
+    return p.cast(p.reshape(sums, shape), dtype)
 
 
 @op("CropAndResizeGradBoxes")

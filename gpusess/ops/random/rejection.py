@@ -78,7 +78,7 @@ class _Stretches:
     def __init__(self, stream: Stream, count: int) -> None:
         self._stream = stream
         self._next_block = np.arange(count) * BLOCKS_PER_SAMPLE
-        self._waiting = {
+        self._waiting: dict[Distribution, Array] = {
             distribution: np.full(count, np.nan)
             for distribution in (distributions.uniform, distributions.normal)
         }
