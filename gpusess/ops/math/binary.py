@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
+from typing import Any
 
 from gpusess import primitives as p
 from gpusess.dtypes import is_float
 from gpusess.ops import effects
 from gpusess.ops.arguments import require
 from gpusess.ops.registry import op
+from gpusess.ops.resources import Composite
 from gpusess.primitives import Shape, Value
 
 op("Add", "AddV2")(p.add)
@@ -176,7 +179,9 @@ def clip_by_value(x: Value, low: Value, high: Value) -> Value:
 
 
 @op("AddN", "AccumulateNV2")
-def add_n(terms: list[Value]) -> Value:
+def add_n(terms: list[Any]) -> Any:
+    if isinstance(terms[0], Composite):
+        return functools.reduce(operator.add, terms)
     for term in terms:
         _require_same_shape(terms[0], term)
     return p.cast(functools.reduce(p.add, map(p.widen, terms)), terms[0].dtype)

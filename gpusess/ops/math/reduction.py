@@ -33,13 +33,16 @@ op("Max", "Any")(_reduction("max"))
 op("Min", "All")(_reduction("min"))
 
 
+def widen_for_mean(x: Value) -> Value:
+    """Integers in 64 bits and floats in 32 or more, so that the sum does not overflow."""
+    return p.cast(x, f"{x.dtype.kind}8") if x.dtype.kind in "iu" else p.widen(x)
+
+
 @op("Mean")
 def mean(x: Value, axes: Value, *, keep_dims: bool) -> Value:
     listed = _reduced_axes(x, axes)
     count = math.prod(x.shape[axis] for axis in listed)
-    # Integers are summed in 64 bits, so that a mean that fits does not overflow on the way.
-    wide = p.cast(x, f"{x.dtype.kind}8") if x.dtype.kind in "iu" else p.widen(x)
-    return p.cast(p.reduce("sum", wide, listed, keep_dims) / count, x.dtype)
+    return p.cast(p.reduce("sum", widen_for_mean(x), listed, keep_dims) / count, x.dtype)
 
 
 @op("EuclideanNorm")

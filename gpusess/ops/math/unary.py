@@ -106,7 +106,7 @@ def population_count(x: Value) -> Value:
 
 
 @op("Cast")
-def cast(x: Value, *, DstT: Dtype, Truncate: bool) -> Value:  # noqa: N803
+def cast(x: Value, *, DstT: Dtype, Truncate: bool) -> Value:
     if x.dtype == DstT:
         return x
     require_supported("O" not in (x.dtype.kind, DstT.kind), "a Cast to or from strings")
