@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gpusess import dtypes
 from gpusess.errors import InvalidArgumentError, UnimplementedError
 from gpusess.formats.schema import Message, TensorProto
+from gpusess.formats.varints import read_varints, split_packed
 
 # Where a proto without `tensor_content` keeps its elements, and their type there.
 _FIELDS = {
@@ -50,7 +51,7 @@ def make_ndarray(proto: Message) -> NDArray[Any]:
         if dtype.is_bool:  # Generated code relies on a bool being 0 or 1.
             return np.frombuffer(content, np.uint8).astype(bool).reshape(shape)
         return np.frombuffer(content, dtype.storage).reshape(shape)
-    listed = _split_strings(content, size) if content else _listed_elements(proto, dtype)
+    listed = _split_strings(content, size) if content else listed_elements(proto, dtype)
     if listed.size == 0:
         listed = np.array([b"" if dtype is dtypes.string else 0], dtype.storage)
     if listed.size == 1:
@@ -59,34 +60,41 @@ def make_ndarray(proto: Message) -> NDArray[Any]:
     return np.pad(listed[:size], (0, max(0, size - listed.size)), mode="edge").reshape(shape)
 
 
-def _listed_elements(proto: Message, dtype: dtypes.DType) -> NDArray[Any]:
+def _field_of(dtype: dtypes.DType) -> tuple[str, str]:
+    return _FIELDS.get(dtype, ("int_val", dtype.storage.name))
+
+
+def listed_elements(proto: Message, dtype: dtypes.DType) -> NDArray[Any]:
+    """The elements in the proto's field for that dtype, as a vector."""
     if dtype is dtypes.string:
         return np.array(list(proto.string_val), object)
-    field, listed_as = _FIELDS.get(dtype, ("int_val", dtype.storage.name))
-    elements = np.array(list(getattr(proto, field))).astype(listed_as)
-    if dtype is dtypes.uint64:  # NumPy would take a mix of small and huge integers for floats.
-        elements = np.array(list(proto.uint64_val), np.uint64)
+    field, listed_as = _field_of(dtype)
+    # These two fields are wider than their elements, and may hold any 32-bit number.
+    read_as = "int32" if field in ("int_val", "half_val") else listed_as
+    listed = getattr(proto, field)
+    elements = np.fromiter(listed, read_as, len(listed)).astype(listed_as, copy=False)
     if elements.nbytes % dtype.size:
         raise InvalidArgumentError.of("a complex tensor lists an odd number of parts")
     return elements.view(dtype.storage)
 
 
+def list_elements(proto: Message, array: NDArray[Any], dtype: dtypes.DType) -> None:
+    """Put an array where `listed_elements` finds it."""
+    if dtype is dtypes.string:
+        proto.string_val.extend(array.flat)
+    else:
+        field, listed_as = _field_of(dtype)
+        getattr(proto, field).extend(array.ravel().view(listed_as).tolist())
+
+
 def _split_strings(content: bytes, count: int) -> NDArray[Any]:
     """Packed strings: all the lengths as varints, then all the bytes."""
-    lengths: list[int] = []
-    position = length = shift = 0
-    while len(lengths) < count and position < len(content):
-        byte = content[position]
-        position += 1
-        length |= (byte & 0x7F) << shift
-        shift += 7
-        if byte < 0x80:
-            lengths.append(length)
-            length = shift = 0
-    if len(lengths) != count or position + sum(lengths) != len(content):
-        raise InvalidArgumentError.of("the lengths in a string tensor do not match its content")
-    ends = np.cumsum(lengths, dtype=np.int64) + position
-    return np.array([content[end - n : end] for end, n in zip(ends, lengths, strict=True)], object)
+    try:
+        return split_packed(content, *read_varints(content, 0, count))
+    except ValueError:
+        raise InvalidArgumentError.of(
+            "the lengths in a string tensor do not match its content"
+        ) from None
 
 
 def from_ndarray(array: NDArray[Any], dtype: dtypes.DType | None = None) -> Message:

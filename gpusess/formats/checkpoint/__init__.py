@@ -1,0 +1,44 @@
+"""Checkpoints: V2 (`bundle`), V1 (`legacy`), and the `checkpoint` file that lists them."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+
+from gpusess.errors import NotFoundError
+from gpusess.formats import disk
+from gpusess.formats.checkpoint import legacy
+from gpusess.formats.checkpoint.bundle import BundleReader, index_path
+from gpusess.formats.checkpoint.reader import Reader
+
+
+def exists(prefix: str) -> bool:
+    return os.path.isfile(index_path(prefix)) or bool(legacy.matching_files(prefix))
+
+
+def open_reader(prefix: str) -> Reader:
+    """The V2 checkpoint with this prefix, or else the V1 files that it matches as a pattern."""
+    if os.path.isfile(index_path(prefix)):
+        return BundleReader(prefix)
+    if files := legacy.matching_files(prefix):
+        return legacy.LegacyReader(prefix, files)
+    raise NotFoundError.of(
+        f"There is no checkpoint {prefix!r}: neither that file nor {index_path(prefix)!r} exists"
+    )
+
+
+def meta_graph_path(prefix: str, suffix: str = "meta") -> str:
+    """The shards of a V1 checkpoint share one MetaGraph."""
+    return re.sub(r"-[\d?]{5}-of-[\d?]{5}$", "", prefix) + f".{suffix}"
+
+
+def remove(prefix: str, meta_graph_suffix: str = "meta") -> None:
+    """Delete a checkpoint and its MetaGraph. The index goes first, so no half is ever found."""
+    if os.path.isfile(index_path(prefix)):
+        paths = [index_path(prefix), *glob.glob(f"{glob.escape(prefix)}.data-?????-of-?????")]
+    else:
+        paths = legacy.matching_files(prefix)
+    for path in filter(os.path.isfile, [*paths, meta_graph_path(prefix, meta_graph_suffix)]):
+        with disk.errors_naming(path):
+            os.remove(path)
