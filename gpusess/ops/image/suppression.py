@@ -93,7 +93,7 @@ def _select_softly(
         before = scores[box]
         overlaps = overlap(np.array(kept[compared[box] :], int), np.array([box]))[::-1, 0]
         decays = np.exp(-0.5 / sigma * overlaps * overlaps).astype(scores.dtype)
-        scores[box], compared[box] = np.multiply.reduce(decays, initial=before), len(kept)
+        scores[box], compared[box] = np.cumprod(np.append(before, decays))[-1], len(kept)
         if scores[box] == before:
             kept.append(box)
         elif scores[box] > floor:

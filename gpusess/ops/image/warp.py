@@ -180,7 +180,7 @@ def crop_gradient_to_boxes(
 
 
 def _reflect(x: Value, extent: int) -> Value:
-    period = 2 * extent
+    period = 2 * max(extent, 1)
     within = x - p.floor(x / period) * period
     return p.clip(p.select(within >= extent, period - within - 1, within), 0, extent - 1)
 
