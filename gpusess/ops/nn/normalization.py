@@ -13,7 +13,7 @@ from gpusess.ops.registry import NodeContext, op
 from gpusess.primitives import Value, Window
 
 
-def _require_per_channel(x: Value, **vectors: Value) -> None:
+def require_per_channel(x: Value, **vectors: Value) -> None:
     for name, vector in vectors.items():
         require(
             vector.shape == x.shape[-1:],
@@ -59,10 +59,10 @@ def fused_batch_norm(
 ) -> list[Value]:
     """Gives y, the running mean and variance, and the mean and variance that y was made with."""
     wide = _batch_norm_input(x, data_format)
-    _require_per_channel(wide, scale=scale, offset=offset)
+    require_per_channel(wide, scale=scale, offset=offset)
     uses_statistics = not is_training or exponential_avg_factor != 1
     if uses_statistics:
-        _require_per_channel(wide, mean=mean, variance=variance)
+        require_per_channel(wide, mean=mean, variance=variance)
     scale, offset, mean, variance = map(p.widen, (scale, offset, mean, variance))
     if is_training:
         batch_mean = _channel_mean(wide)

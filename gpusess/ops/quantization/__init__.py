@@ -1,0 +1,1 @@
+"""Quantized tensors: integers that stand for evenly spaced floats between two bounds."""
