@@ -85,6 +85,7 @@ class Kernel(NamedTuple):
     expression: Expression
     store: Access
     anchor: Reduction | Call | None = None
+    value: Value | None = None  # What it is there to compute, for profiles.
 
     def reads(self) -> Iterator[Access]:
         yield from self.expression.loads

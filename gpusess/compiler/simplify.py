@@ -93,4 +93,6 @@ def simplify(function: Function, device_rule: Rule) -> Function:
                     final[value] = final[rebuilt] = settle((replaced,))[0]
         return tuple(final.get(root, root) for root in roots)
 
-    return dataclasses.replace(function, outputs=settle(function.outputs))
+    outputs = settle(function.outputs)
+    origins = {final[value]: name for value, name in function.origins.items() if value in final}
+    return dataclasses.replace(function, outputs=outputs, origins=origins)

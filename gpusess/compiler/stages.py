@@ -49,6 +49,7 @@ def split(function: Function, generates: Callable[[Value], bool]) -> list[Stage]
                 tuple(outputs[number]),
                 tuple(on_host.get(x, False) for x in inputs[number]),
                 (False,) * len(outputs[number]),
+                function.origins,
             ),
             number % 2 == 0,
         )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from gpusess.errors import InvalidArgumentError, UnimplementedError
 from gpusess.primitives import Array, Value
 
@@ -37,4 +39,5 @@ def static_ints(x: Value, name: str) -> tuple[int, ...]:
 def static_shape(x: Value, name: str) -> tuple[int, ...]:
     shape = static_ints(x, name)
     require(min(shape, default=0) >= 0, f"{name} must not be negative, got {list(shape)}")
+    require(math.prod(shape) < 2**63, f"{name} has too many elements: {list(shape)}")
     return shape

@@ -1,0 +1,278 @@
+"""The register-blocked kernel behind every matrix product and convolution.
+
+The right operand comes in panels a few vectors wide, packed once if it is a constant. The left one
+is read where it lies, a scalar at a time, so a convolution's windows need no copy. A tile of rows
+by one panel is summed in registers, and goes through the epilogue on its way to memory.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from gpusess import primitives as p
+from gpusess.compiler.kernel import Call, Kernel, Step
+from gpusess.primitives import Dtype, Primitive, Shape, Value
+from gpusess.primitives.movement import MATERIALIZE, VIEW
+from gpusess_cpu import nest
+from gpusess_cpu.ir import BYTE, Builder, Reg
+from gpusess_cpu.nest import Axis, Lanes, Launch, Operand, Signature
+from gpusess_cpu.target import Target
+
+BATCH, ROW, PANEL, COLUMN, OUTER_DEPTH, INNER_DEPTH = range(6)
+
+_LEFT_BLOCK_BYTES = 256 << 10  # Of the left operand, to stay in cache while all panels pass by.
+_PREFETCHED_BYTES = 96 << 10  # Weights past this size are likely to come from far memory.
+_CHAINS = 8  # Independent sums that it takes to keep the multipliers busy.
+
+
+def _infer(a: Value, panels: Value, *, batch: int, depth: int, columns: int) -> tuple[Shape, Dtype]:
+    return (*a.shape[: a.ndim - depth], columns), a.dtype
+
+
+# `contract`, with the right operand's last axis padded and split into [panels, width].
+PANEL_PRODUCT = Primitive("panel_product", _infer)
+
+
+def tile_rows(vectors: int, target: Target) -> int:
+    """As many as leave registers for a row of the panel, and for a pointer to each of them."""
+    return min((target.registers - vectors - 1) // vectors, 8)
+
+
+def panel_width(columns: int, dtype: Dtype, target: Target) -> int:
+    """The width that wastes least, on padding and on loads that narrow tiles cannot hide."""
+    lanes = target.lanes(dtype.itemsize)
+    if columns < lanes:
+        return max(1 << (columns - 1).bit_length(), 16 // dtype.itemsize)
+    overheads = {4: 1.0, 3: 1.01, 2: 1.08, 1: 1.3} if target.registers >= 32 else {2: 1.0, 1: 1.3}
+
+    def cost(vectors: int) -> float:
+        return math.ceil(columns / (vectors * lanes)) * vectors * overheads[vectors]
+
+    return lanes * min(overheads, key=cost)
+
+
+def with_panels(a: Value, b: Value, batch: int, depth: int, target: Target) -> Value:
+    columns = b.shape[-1]
+    width = panel_width(columns, b.dtype, target)
+    panels = p.pad(b, [(0, 0)] * (b.ndim - 1) + [(0, -columns % width)])
+    panels = p.reshape(panels, (*b.shape[:-1], -1, width))
+    is_strided = panels.primitive is VIEW and panels.params["layout"].strides[-1] != 1
+    rows = math.prod(a.shape[batch : a.ndim - depth])
+    # Packing on every run pays only if enough tiles then read the panel.
+    if b.is_constant or is_strided or (rows > 32 and columns > width):
+        panels = p.move_axis(MATERIALIZE(p.move_axis(panels, -2, batch)), batch, -2)
+    return PANEL_PRODUCT(a, panels, batch=batch, depth=depth, columns=columns)
+
+
+class MatmulKey(NamedTuple):
+    signature: Signature
+    steps: tuple[Step, ...]
+    width: int
+    is_ragged: bool  # Whether the last panel has columns of padding.
+    prefetches: bool
+
+    def emit(self, b: Builder, target: Target) -> None:
+        with nest.kernel_frame(b, self.signature) as frame:
+            _Emitter(b, self, frame, target).emit_tasks()
+
+
+class _Emitter:
+    """A task is a block of rows by one panel."""
+
+    def __init__(self, b: Builder, key: MatmulKey, frame: nest.Frame, target: Target) -> None:
+        self.b, self.key, self.frame = b, key, frame
+        self.element = frame.operands[-1].type
+        lanes = min(key.width, target.lanes(self.element.bits // 8))
+        self.vector, self.vectors = self.element.times(lanes), key.width // lanes
+        self.rows = tile_rows(self.vectors, target)
+        self.tile = b.stack(self.element, self.rows * key.width)
+        self.block_rows, self.blocks, self.prefetch_step = (
+            b.word(frame.extra, i) for i in range(3)
+        )
+
+    def emit_tasks(self) -> None:
+        b, frame, extents = self.b, self.frame, self.frame.extents
+
+        @b.each(frame.first_task, frame.end_task)
+        def _(task: Reg) -> None:
+            panel, rest = task % extents[PANEL], task / extents[PANEL]
+            first_row = rest % self.blocks * self.block_rows
+            operands = nest.advance(frame.operands, BATCH, rest / self.blocks)
+            *epilogue, left, right = operands
+            column = panel * self.key.width
+            mask = (
+                b.lanes_below(extents[COLUMN] - column, self.key.width)
+                if self.key.is_ragged
+                else None
+            )
+            self._emit_block(
+                left,
+                right.at(PANEL, panel),
+                nest.advance(epilogue, COLUMN, column),
+                first_row,
+                b.lesser(first_row + self.block_rows, extents[ROW]),
+                Lanes(COLUMN, self.key.width, mask),
+            )
+
+    def _emit_block(
+        self,
+        left: Operand,
+        right: Operand,
+        epilogue: list[Operand],
+        first: Reg,
+        end: Reg,
+        lanes: Lanes,
+    ) -> None:
+        b, depth = self.b, self.frame.extents[OUTER_DEPTH] * self.frame.extents[INNER_DEPTH]
+        next_panel = right.at(PANEL, 1).address
+
+        @b.each(first, end, self.rows)
+        def _(row: Reg) -> None:
+            count = b.lesser(end - row, self.rows)
+            is_full = count > self.rows // 3
+            with b.when(is_full):
+                # Rows past the end repeat the last, and their sums are never read.
+                lefts = [left.at(ROW, b.lesser(row + i, end - 1)) for i in range(self.rows)]
+                ahead = next_panel.advanced(
+                    BYTE, (row - first) / self.rows * depth * self.prefetch_step
+                )
+                self._spill(self._sum_tile(lefts, right, ahead), 0)
+            with b.when(~is_full):
+
+                @b.each(0, count)
+                def _(i: Reg) -> None:
+                    self._spill(self._sum_row(left.at(ROW, row + i), right), i * self.key.width)
+
+            @b.each(0, count)
+            def _(i: Reg) -> None:
+                store, *loads = nest.advance(epilogue, ROW, row + i)
+                sums = self.tile.advanced(self.element, i * self.key.width)
+                values = nest.evaluate(
+                    b,
+                    self.key.steps,
+                    loads,
+                    self.frame.scalars,
+                    lanes,
+                    lambda: b.load(self.element.times(lanes.count), sums),
+                )
+                store.store(values[-1], lanes)
+
+    def _spill(self, sums: list[Reg], start: Reg | int) -> None:
+        destination = self.tile.advanced(self.element, start)
+        for number, total in enumerate(sums):
+            self.b.store(total, destination.advanced(self.element, number * self.vector.lanes))
+
+    def _add_products(
+        self, lefts: list[Operand], right: Operand, k: Reg, sums: list[Reg]
+    ) -> list[Reg]:
+        """One step along the depth: each row's scalar times the panel's vectors."""
+        b, right = self.b, right.at(INNER_DEPTH, k)
+        weights = [
+            b.load(self.vector, right.moved(i * self.vector.lanes).address)
+            for i in range(self.vectors)
+        ]
+        totals, result = iter(sums), []
+        for left in lefts:
+            scalar = b.load(self.element, left.at(INNER_DEPTH, k).address).splat(self.vector.lanes)
+            result += [b.multiply_add(scalar, weight, next(totals)) for weight in weights]
+        return result
+
+    def _zeros(self, rows: int) -> list[Reg]:
+        return [self.b.constant(self.vector, 0)] * (rows * self.vectors)
+
+    def _sum_tile(self, lefts: list[Operand], right: Operand, ahead: Reg) -> list[Reg]:
+        b, extents = self.b, self.frame.extents
+
+        def over_inner(outer: Reg, sums: list[Reg]) -> list[Reg]:
+            *rows, panel = nest.advance([*lefts, right], OUTER_DEPTH, outer)
+            stretch = ahead.advanced(BYTE, outer * extents[INNER_DEPTH] * self.prefetch_step)
+
+            def step(k: Reg, sums: list[Reg]) -> list[Reg]:
+                if self.key.prefetches:
+                    b.prefetch(stretch.advanced(BYTE, k * self.prefetch_step))
+                return self._add_products(rows, panel, k, sums)
+
+            return b.fold(0, extents[INNER_DEPTH], 1, sums, step)
+
+        return b.fold(0, extents[OUTER_DEPTH], 1, self._zeros(len(lefts)), over_inner)
+
+    def _sum_row(self, left: Operand, right: Operand) -> list[Reg]:
+        """One row has too few sums to hide their latency, so the depth is dealt out among more."""
+        b, extents, vectors = self.b, self.frame.extents, self.vectors
+        ways = 1 << (_CHAINS // vectors - 1).bit_length()
+        dealt = extents[INNER_DEPTH] & -ways
+
+        def over_inner(outer: Reg, sums: list[Reg]) -> list[Reg]:
+            row, panel = nest.advance([left, right], OUTER_DEPTH, outer)
+
+            def step(k: Reg, sums: list[Reg]) -> list[Reg]:
+                shares = [sums[i : i + vectors] for i in range(0, len(sums), vectors)]
+                return [
+                    x
+                    for i, share in enumerate(shares)
+                    for x in self._add_products([row], panel, k + i, share)
+                ]
+
+            sums = b.fold(0, dealt, ways, sums, step)
+            return b.fold(dealt, extents[INNER_DEPTH], 1, sums[:vectors], step) + sums[vectors:]
+
+        sums = b.fold(0, extents[OUTER_DEPTH], 1, self._zeros(ways), over_inner)
+        while len(sums) > vectors:
+            half = len(sums) // 2
+            sums = [x + y for x, y in zip(sums[:half], sums[half:], strict=True)]
+        return sums
+
+
+def launch(kernel: Kernel, target: Target) -> Launch:
+    call, expression, shape = kernel.anchor, kernel.expression, kernel.shape
+    assert isinstance(call, Call)
+    (left, right), batch, rank = call.operands, call.params["batch"], len(shape)
+    epilogue = [kernel.store, *expression.loads]
+    *_, panels, width = right.layout.shape
+    depth_shape = right.layout.shape[batch:-2]
+
+    def axis(
+        extents: Shape, of_epilogue: slice | None, of_left: slice | None, of_right: slice | None
+    ) -> Axis:
+        parts = [of_epilogue] * len(epilogue) + [of_left, of_right]
+        operands = zip([*epilogue, left, right], parts, strict=True)
+        return Axis(
+            extents,
+            [x.layout.strides[part] if part else (0,) * len(extents) for x, part in operands],
+        )
+
+    batches, rows = slice(0, batch), slice(batch, rank - 1)
+    columns = axis(shape[-1:], slice(rank - 1, rank), None, None)._replace(specialised=True)
+    axes = [
+        axis(shape[batches], batches, batches, batches),
+        axis(shape[rows], rows, rows, None),
+        axis((panels,), None, None, slice(-2, -1)),
+        columns,
+        *axis(depth_shape, None, slice(rank - 1, None), slice(batch, -2)).split_last(),
+    ]
+    signature, words = nest.pack(axes, [*epilogue, left, right], expression.scalars)
+
+    itemsize, depth = right.buffer.dtype.itemsize, math.prod(depth_shape)
+    rows_per_tile = tile_rows(max(width // target.lanes(itemsize), 1), target)
+    tiles = math.ceil(axes[ROW].extent / rows_per_tile)
+    # Windows overlap, so a row brings in no more than its share of the buffer.
+    row_bytes = min(depth * itemsize, left.buffer.nbytes / axes[ROW].extent)
+    blocks = math.ceil(row_bytes * axes[ROW].extent / _LEFT_BLOCK_BYTES)
+    blocks = min(blocks, math.ceil(tiles / 16))  # Each block reads all the weights again.
+    blocks = max(blocks, min(math.ceil(16 / (panels * axes[BATCH].extent)), tiles // 4), 1)
+    block_tiles = math.ceil(tiles / blocks)
+    blocks = math.ceil(tiles / block_tiles)
+    prefetches = right.buffer.kind == "constant" and right.buffer.nbytes > _PREFETCHED_BYTES
+    prefetch_step = min(64, math.ceil(width * itemsize / block_tiles))
+    words += [block_tiles * rows_per_tile, blocks, prefetch_step]
+
+    key = MatmulKey(signature, expression.steps, width, shape[-1] % width != 0, prefetches)
+    vectors = (
+        axes[BATCH].extent
+        * (axes[ROW].extent + 2)
+        * panels
+        * max(width * itemsize / target.vector_bytes, 1)
+    )
+    work = vectors * (depth + nest.instruction_count(expression.steps) + 2)
+    return Launch(key, words, axes[BATCH].extent * blocks * panels, work / 7)

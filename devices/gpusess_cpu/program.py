@@ -1,0 +1,174 @@
+"""Turns a function into native code: its kernels, its constants and its description."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpusess.backend import Program
+from gpusess.compiler.function import Function
+from gpusess.compiler.fusion import fuse
+from gpusess.compiler.kernel import Buffer, Call, Kernel
+from gpusess.compiler.memory import lay_out_scratch
+from gpusess.primitives import Array, Dtype, Primitive, Shape, Value
+from gpusess.primitives.value import compute
+from gpusess_cpu import entry, jit, loops, matmul
+from gpusess_cpu.entry import ALIGNMENT, Header
+from gpusess_cpu.ir import Builder
+from gpusess_cpu.nest import KernelKey, Launch
+from gpusess_cpu.pool import Pool
+from gpusess_cpu.target import Target
+
+# The primitives that have kernels of their own.
+CALLS: dict[Primitive, Callable[[Kernel, Target], Launch]] = {matmul.PANEL_PRODUCT: matmul.launch}
+
+# Estimated nanoseconds from which a kernel is shared among threads, and a program wakes them.
+_SHARED_KERNEL, _SHARED_PROGRAM = 2_000, 25_000
+
+# Shared by all programs and sessions, for as long as one of them uses the constant.
+_constants: weakref.WeakKeyDictionary[Value, Array] = weakref.WeakKeyDictionary()
+
+
+def _aligned_constant(value: Value) -> Array:
+    if value not in _constants:
+        contents = compute(value)
+        memory = np.empty(value.nbytes + ALIGNMENT, np.uint8)
+        start = -memory.ctypes.data % ALIGNMENT
+        array = memory[start : start + value.nbytes].view(value.dtype).reshape(value.shape)
+        array[...] = contents
+        return _constants.setdefault(value, array)
+    return _constants[value]
+
+
+def launches(function: Function, target: Target) -> tuple[list[Launch], int]:
+    """The function's kernels in order, and the bytes of scratch memory that they need."""
+    kernels = fuse(function, lambda value: True)
+    scratch_bytes = lay_out_scratch(kernels, ALIGNMENT)
+    planners = [
+        CALLS[k.anchor.primitive] if isinstance(k.anchor, Call) else loops.launch for k in kernels
+    ]
+    return [
+        plan(kernel, target) for plan, kernel in zip(planners, kernels, strict=True)
+    ], scratch_bytes
+
+
+def kernel_text(key: KernelKey, target: Target) -> str:
+    b = Builder()
+    key.emit(b, target)
+    return b.text()
+
+
+class _Linker:
+    """Writes the description that `entry` reads."""
+
+    def __init__(self, function: Function, target: Target) -> None:
+        self.function, self.target = function, target
+        self.referents: list[Any] = []
+        self._addresses: dict[Buffer, tuple[int, int]] = {}
+
+    def keep(self, array: Array) -> int:
+        self.referents.append(array)
+        return int(array.__array_interface__["data"][0])
+
+    def rows(self, rows: Sequence[Sequence[int]]) -> list[int]:
+        """Put lists of words into one array, and give the address of each."""
+        start = self.keep(np.array([word for row in rows for word in row], np.int64))
+        return [start + 8 * int(n) for n in np.cumsum([0, *map(len, rows)])[:-1]]
+
+    def table(self, rows: Sequence[Sequence[int]]) -> int:
+        return self.keep(np.array(rows, np.int64))
+
+    def _address(self, buffer: Buffer) -> tuple[int, int]:
+        if buffer.value is not None:
+            self.referents.append(buffer.value)
+            return entry.ABSOLUTE_BASE, self.keep(_aligned_constant(buffer.value))
+        if buffer.kind == "scratch":
+            return entry.SCRATCH_BASE, buffer.place
+        skipped = len(self.function.inputs) if buffer.kind == "output" else 0
+        return entry.FIRST_ARRAY_BASE + skipped + buffer.place, 0
+
+    def _arguments(self, launch: Launch) -> list[int]:
+        words: list[int] = []
+        for word in launch.words:
+            if isinstance(word, tuple):
+                buffer, offset = word
+                if buffer not in self._addresses:
+                    self._addresses[buffer] = self._address(buffer)
+                base, start = self._addresses[buffer]
+                words += [base, start + offset]
+            else:
+                words.append(self.keep(word) if isinstance(word, np.ndarray) else word)
+        return words
+
+    def _code(self, key: KernelKey) -> int:
+        return jit.load(key, self.target, lambda: kernel_text(key, self.target), ["kernel"])[
+            "kernel"
+        ]
+
+    def launches(self, launches: Sequence[Launch]) -> int:
+        arguments = self.rows([self._arguments(launch) for launch in launches])
+        return self.table(
+            [
+                (self._code(launch.key), address, launch.tasks, _is_shared(launch))
+                for launch, address in zip(launches, arguments, strict=True)
+            ]
+        )
+
+    def arrays(self, arrays: Sequence[tuple[Dtype, Shape]]) -> int:
+        extents = self.rows([shape for _, shape in arrays])
+        return self.table(
+            [
+                (id(_canonical(dtype)), len(shape), address)
+                for (dtype, shape), address in zip(arrays, extents, strict=True)
+            ]
+        )
+
+
+def _canonical(dtype: Dtype) -> Dtype:
+    """The one object that NumPy keeps for a built-in dtype; the entry compares by identity."""
+    return np.dtype(dtype.str)
+
+
+def _is_shared(launch: Launch) -> bool:
+    return launch.tasks > 1 and launch.nanoseconds >= _SHARED_KERNEL
+
+
+def build(
+    function: Function, target: Target, spare_scratch: Array, pool: Callable[[], Pool | None]
+) -> Program:
+    planned, scratch_bytes = launches(function, target)
+    is_worth_threads = sum(x.nanoseconds for x in planned if _is_shared(x)) >= _SHARED_PROGRAM
+    helpers = pool() if is_worth_threads else None
+    arrays = [(value.dtype, value.shape) for value in (*function.inputs, *function.outputs)]
+    arrays.append((np.dtype(np.uint8), (scratch_bytes and scratch_bytes + ALIGNMENT,)))
+    linker = _Linker(function, target)
+    header = {
+        Header.INPUT_COUNT: len(function.inputs),
+        Header.OUTPUT_COUNT: len(function.outputs),
+        Header.ARRAYS: linker.arrays(arrays),
+        Header.LAUNCH_COUNT: len(planned),
+        Header.LAUNCHES: linker.launches(planned),
+        Header.SPARE_SCRATCH: linker.keep(spare_scratch),
+        Header.POOL: helpers.address if helpers else 0,
+        Header.IS_WORTH_THREADS: is_worth_threads,
+        Header.POOL_OVERRIDE: entry.POOL_OVERRIDE_KEY,
+        Header.ARRAY_TYPE: id(np.ndarray),
+        Header.NONE: id(None),
+    }
+    description = np.array([header[field] for field in Header], np.int64).view(entry.Description)
+    description.referents = linker.referents
+    try_run = entry.built_in(description, target)
+
+    def run(*given: Array) -> tuple[Any, ...]:
+        results = try_run(*given) or try_run(*map(_plain, given))
+        assert results is not None, "a program was given arrays of other shapes than its own"
+        return results
+
+    return Program(run, try_run)
+
+
+def _plain(array: Array) -> Array:
+    return np.require(array, requirements="CAE").view(_canonical(array.dtype))
