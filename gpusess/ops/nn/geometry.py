@@ -6,7 +6,13 @@ from collections.abc import Sequence
 
 from gpusess import primitives as p
 from gpusess.ops.arguments import require, require_supported
+from gpusess.ops.registry import NodeContext
 from gpusess.primitives import Shape, Value, Window
+
+
+def input_rank(node: NodeContext) -> int:
+    """Of the convolution and pooling ops that come in a 2-D and a 3-D version."""
+    return 5 if "3D" in node.type else 4
 
 
 def is_channels_first(data_format: str) -> bool:
@@ -101,3 +107,9 @@ def sliding_window(
             f"Computed output size would be negative: a window of {span} on an input of {extent}",
         )
     return window
+
+
+def window_axes(window: Window) -> range:
+    """The axes of `p.windows` that run over one window."""
+    rank = len(window.sizes)
+    return range(1 + rank, 1 + 2 * rank)

@@ -24,8 +24,7 @@ INT32 = np.dtype(np.int32)
 
 def _require_eight_to_32_bits(node: NodeContext, *operands: Value) -> None:
     require_supported(
-        all(x.dtype.itemsize == 1 for x in operands)
-        and node.output_dtypes[0].storage == INT32,
+        all(x.dtype.itemsize == 1 for x in operands) and node.output_dtypes[0].storage == INT32,
         f"{node.type} other than from eight bits to qint32",
     )
 

@@ -52,7 +52,9 @@ def _input_range(x: Value, low: Value, high: Value, node: NodeContext) -> Range:
 
 
 @op("FakeQuantWithMinMaxArgs")
-def fake_quant_args(x: Value, *, min: float, max: float, num_bits: int, narrow_range: bool) -> Value:
+def fake_quant_args(
+    x: Value, *, min: float, max: float, num_bits: int, narrow_range: bool
+) -> Value:
     return _Grid(_attribute_range(min, max), num_bits, narrow_range).snap(x)
 
 
