@@ -14,19 +14,15 @@ from gpusess.primitives.layout import Shape
 from gpusess.primitives.value import Array, Dtype, Primitive, Value
 
 
-def _nan_on_failure(function: Callable[..., Array]) -> Callable[..., Array]:
+def _nan_on_failure(function: Callable[..., Array], *stacks: Array) -> Array:
     """NumPy gives up on a whole stack for one bad matrix. The result has the last one's shape."""
-
-    def evaluate(xp: Any, *stacks: Array) -> Array:
+    with contextlib.suppress(np.linalg.LinAlgError):
+        return function(*stacks)
+    result = np.full(stacks[-1].shape, np.nan, stacks[-1].dtype)
+    for position in np.ndindex(result.shape[:-2]):
         with contextlib.suppress(np.linalg.LinAlgError):
-            return function(*stacks)
-        result = np.full(stacks[-1].shape, np.nan, stacks[-1].dtype)
-        for position in np.ndindex(result.shape[:-2]):
-            with contextlib.suppress(np.linalg.LinAlgError):
-                result[position] = function(*(stack[position] for stack in stacks))
-        return result
-
-    return evaluate
+            result[position] = function(*(stack[position] for stack in stacks))
+    return result
 
 
 def _substitute_forward(lower: Array, rhs: Array) -> Array:
@@ -45,12 +41,27 @@ def _evaluate_pseudo_inverse(xp: Any, x: Array) -> Array:
     return np.where(is_finite, np.linalg.pinv(np.where(is_finite, x, 0), negligible), np.nan)
 
 
+def _evaluate_cholesky(xp: Any, x: Array) -> Array:
+    return np.tril(_nan_on_failure(np.linalg.cholesky, x))
+
+
+def _evaluate_log_determinant(xp: Any, x: Array) -> Array:
+    sign, logarithm = np.linalg.slogdet(x)
+    is_undefined = np.isnan(logarithm) | np.isnan(x).any(axis=(-2, -1))  # LAPACK skips NaN pivots.
+    return np.where(is_undefined[..., None], np.nan, np.stack([sign, logarithm], axis=-1))
+
+
 def _like_last(*inputs: Value) -> tuple[Shape, Dtype]:
     return inputs[-1].shape, ew.common_dtype(*inputs)
 
 
-CHOLESKY = Primitive("cholesky", _like_last, _nan_on_failure(np.linalg.cholesky), host_only=True)
-SOLVE = Primitive("solve", _like_last, _nan_on_failure(np.linalg.solve), host_only=True)
+CHOLESKY = Primitive("cholesky", _like_last, _evaluate_cholesky, host_only=True)
+SOLVE = Primitive(
+    "solve",
+    _like_last,
+    lambda xp, *arrays: _nan_on_failure(np.linalg.solve, *arrays),
+    host_only=True,
+)
 SOLVE_LOWER = Primitive(
     "solve_lower", _like_last, lambda xp, *arrays: _substitute_forward(*arrays), host_only=True
 )
@@ -64,7 +75,7 @@ PSEUDO_INVERSE = Primitive(
 LOG_DETERMINANT = Primitive(
     "log_determinant",
     lambda x: ((*x.shape[:-2], 2), x.dtype),
-    lambda xp, x: np.stack(np.linalg.slogdet(x), axis=-1),
+    _evaluate_log_determinant,
     host_only=True,
 )
 

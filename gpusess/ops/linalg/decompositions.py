@@ -35,8 +35,8 @@ def _decompose(
 
 
 def _placeholder(dtype: Dtype) -> Array:
-    """An output that was not asked for."""
-    return np.zeros((0,), dtype)
+    """An output that was not asked for. TensorFlow gives a scalar of any value."""
+    return np.zeros((), dtype)
 
 
 @host_op("Qr")
@@ -60,9 +60,11 @@ def svd(x: Array, *, compute_uv: bool, full_matrices: bool) -> tuple[Array, ...]
 @host_op("SelfAdjointEigV2", "BatchSelfAdjointEigV2")
 def self_adjoint_eig(x: Array, *, compute_v: bool) -> tuple[Array, ...]:
     require_square(x)
+    lower = np.tril(x)
+    require(not np.isnan(lower).any(), "Self-adjoint eigen decomposition was not successful.")
     if compute_v:
-        return _decompose(np.linalg.eigh, np.tril(x), x.dtype)
-    (values,) = _decompose(lambda a: [np.linalg.eigvalsh(a)], np.tril(x), x.dtype)
+        return _decompose(np.linalg.eigh, lower, x.dtype)
+    (values,) = _decompose(lambda a: [np.linalg.eigvalsh(a)], lower, x.dtype)
     return values, _placeholder(x.dtype)
 
 
@@ -88,7 +90,7 @@ def lu(x: Array, *, output_idx_type: Dtype) -> tuple[Array, Array]:
         pivot = k + abs(packed[:, k:, k]).argmax(axis=1)
         for rows in packed, order:
             rows[each, k], rows[each, pivot] = rows[each, pivot], rows[each, k]
-        require(packed[:, k, k].all(), "Input is not invertible.")
+        require(np.all(abs(packed[:, k, k]) > 0), "Input is not invertible.")
         packed[:, k + 1 :, k] /= packed[:, k, k, None]
         packed[:, k + 1 :, k + 1 :] -= packed[:, k + 1 :, k, None] * packed[:, None, k, k + 1 :]
     return packed.astype(x.dtype).reshape(x.shape), order.reshape(x.shape[:-1])

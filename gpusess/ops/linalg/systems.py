@@ -97,21 +97,3 @@ def matrix_determinant(x: Value) -> Value:
     # In double precision, because the exponential magnifies the rounding of the logarithm.
     sign, logarithm = log_matrix_determinant(p.cast(x, complex if x.dtype.kind == "c" else float))
     return p.cast(sign * p.cast(p.exp(p.real(logarithm)), sign.dtype), x.dtype)
-
-
-@op("TridiagonalMatMul")
-def tridiagonal_mat_mul(above: Value, main: Value, below: Value, rhs: Value) -> Value:
-    require_matrices(rhs)
-    expected = (*rhs.shape[:-2], 1, rhs.shape[-2])
-    for diagonal in above, main, below:
-        require(
-            diagonal.shape == expected,
-            f"each diagonal must have the shape {list(expected)}, got {list(diagonal.shape)}",
-        )
-    if rhs.size == 0:
-        return rhs
-    above, main, below = (p.move_axis(x, -1, -2) for x in (above, main, below))
-    upper, lower, stack = slice(-1), slice(1, None), [(0, 0)] * (rhs.ndim - 2)
-    from_next = p.index_axis(above, -2, upper) * p.index_axis(rhs, -2, lower)
-    from_previous = p.index_axis(below, -2, lower) * p.index_axis(rhs, -2, upper)
-    return main * rhs + p.pad(from_next, [*stack, (0, 1)]) + p.pad(from_previous, [*stack, (1, 0)])

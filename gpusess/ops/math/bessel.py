@@ -58,7 +58,7 @@ def bessel_j(order: int, x: Array) -> Array:
 
 def bessel_y(order: int, x: Array) -> Array:
     near = 2 / np.pi * (_logarithmic_series(order, -1, np.minimum(x, _SERIES_END)) - order / x)
-    return np.select([x == 0, x < _SERIES_END], [-np.inf, near], _j_and_y(order, x).imag)
+    return np.select([x <= 0, x < _SERIES_END], [-np.inf, near], _j_and_y(order, x).imag)
 
 
 def scaled_bessel_i(order: int, x: Array) -> Array:
@@ -72,7 +72,7 @@ def scaled_bessel_k(order: int, x: Array) -> Array:
     series = _logarithmic_series(order, 1, np.minimum(x, _SERIES_END))
     near = (series + 1 / x if order else -series) * np.exp(x)
     far = _hankel_integral(order, x) * np.sqrt(np.pi / 2 / x)
-    return np.select([x == 0, x < _SERIES_END], [np.inf, near], far)
+    return np.select([x <= 0, x < _SERIES_END], [np.inf, near], far)
 
 
 def bessel_i(order: int, x: Array) -> Array:

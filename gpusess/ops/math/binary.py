@@ -120,6 +120,7 @@ _CHEAP_POWERS: dict[float, Callable[[Value], Value]] = {
 def power(x: Value, y: Value) -> Value:
     if y.dtype.kind == "i" and x.size:
         effects.check(y >= 0, "Integers to negative integer powers are not allowed")
+        y = p.maximum(y, 0)  # The power is computed before a failed check is noticed.
     if is_float(x.dtype) and y.is_constant and y.size == 1 and y.ndim <= x.ndim:
         cheap = _CHEAP_POWERS.get(float(y.array.item()))
         if cheap:

@@ -57,7 +57,7 @@ def digamma(x: Value) -> Value:
     series = polynomial([0, *(b / n for n, b in _BERNOULLI.items())], 1 / (far * far))
     result = p.log(far) - 0.5 / far - series - skipped
     result = p.select(wide < 0, result - math.pi / p.tan(_half_turns(wide)), result)
-    return p.cast(p.select(_is_pole(wide), np.nan, result), x.dtype)
+    return p.cast(p.select(_is_pole(wide) & (wide < 0), np.nan, result), x.dtype)
 
 
 def _zeta_of_positive(s: Value, q: Value) -> Value:
@@ -91,4 +91,5 @@ def polygamma(order: Value, x: Value) -> Value:
     n, wide = p.cast(order, np.float64), p.cast(x, np.float64)
     size = p.exp(lgamma(n + 1)) * zeta(n + 1, wide)
     result = p.select(p.equal(n, 0), digamma(wide), p.select(_is_integer(n / 2), -size, size))
-    return p.cast(p.select(_is_integer(n) & (n >= 0), result, np.nan), x.dtype)
+    is_defined = _is_integer(n) & p.select(p.equal(wide, 0), n > 0, n >= 0)
+    return p.cast(p.select(is_defined, result, np.nan), x.dtype)

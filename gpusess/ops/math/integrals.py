@@ -9,12 +9,16 @@ import numpy as np
 from gpusess import primitives as p
 from gpusess.ops.arguments import require
 from gpusess.ops.math import gamma
-from gpusess.ops.math.series import add_up, continued_fraction, gaussian_integral, in_float64, terms
+from gpusess.ops.math.series import (
+    COMPLEX_STEP,
+    add_up,
+    continued_fraction,
+    gaussian_integral,
+    in_float64,
+    terms,
+)
 from gpusess.ops.registry import host_op
 from gpusess.primitives import Array
-
-# An imaginary step this small leaves the real part alone and carries the derivative along.
-_COMPLEX_STEP = 1e-30
 
 
 def _lgamma(x: Array) -> Array:
@@ -34,7 +38,7 @@ def _gamma_tail(a: Array, x: Array) -> tuple[Array, Array]:
 
 
 def _gamma_prefactor(a: Array, x: Array) -> Array:
-    return np.asarray(np.exp(a * np.log(x) - x - _lgamma(a)))
+    return np.where(x == np.inf, 0, np.exp(a * np.log(x) - x - _lgamma(a)))
 
 
 def _in_gamma_domain(a: Array, x: Array, result: Array) -> Array:
@@ -53,9 +57,9 @@ def _incomplete_gamma(wants_upper: bool) -> Callable[[Array, Array], Array]:
 
 def _slope_over_prefactor(a: Array, x: Array) -> Array:
     """The derivative of Igamma by a, over `_gamma_prefactor`."""
-    tail, is_upper = _gamma_tail(a + 1j * _COMPLEX_STEP, x)
-    slope = tail.real * (np.log(x) - gamma.digamma(p.constant(a)).array) + tail.imag / _COMPLEX_STEP
-    return _in_gamma_domain(a, x, np.where(is_upper, -slope, slope))
+    tail, is_upper = _gamma_tail(a + 1j * COMPLEX_STEP, x)
+    slope = tail.real * (np.log(x) - gamma.digamma(p.constant(a)).array) + tail.imag / COMPLEX_STEP
+    return _in_gamma_domain(a, x, np.select([x == np.inf, is_upper], [0, -slope], slope))
 
 
 host_op("Igamma")(in_float64(_incomplete_gamma(wants_upper=False)))
@@ -77,7 +81,10 @@ def random_gamma_grad(alpha: Array, sample: Array) -> Array:
 
 @in_float64
 def _incomplete_beta(a: Array, b: Array, x: Array) -> Array:
-    x = np.where((a > 0) & (b > 0) & (x >= 0) & (x <= 1), x, np.nan)
+    is_undefined = (a < 0) | (b < 0) | ((a == 0) & (b == 0)) | (x < 0) | (x > 1)
+    # An exponent of zero puts all the mass at one end.
+    edges = [is_undefined, a == 0, b == 0, x == 0, x == 1]
+    x = np.where(np.any(edges, axis=0), np.nan, x)
     log_beta = _lgamma(a) + _lgamma(b) - _lgamma(a + b)
     prefactor = np.exp(a * np.log(x) + b * np.log1p(-x) - log_beta)
     # The fraction converges fast on the near side of the mode; the far side follows by symmetry.
@@ -90,7 +97,7 @@ def _incomplete_beta(a: Array, b: Array, x: Array) -> Array:
         return factor * x / ((a + k - 1) * (a + k)), 1.0
 
     share = prefactor / (a * continued_fraction(np.ones_like(x), level))
-    return np.where(is_mirrored, 1 - share, share)
+    return np.select(edges, [np.nan, 1, 0, 0, 1], np.where(is_mirrored, 1 - share, share))
 
 
 @host_op("Betainc")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gpusess import primitives as p
+from gpusess.errors import FailedPreconditionError
 from gpusess.ops.arguments import require, require_rank
 from gpusess.ops.registry import NodeContext, op
 from gpusess.primitives import Value
@@ -47,8 +48,10 @@ def batch_mat_mul(a: Value, b: Value, *, adj_x: bool, adj_y: bool, node: NodeCon
 @op("Cross")
 def cross(a: Value, b: Value) -> Value:
     require(
-        a.shape == b.shape and a.shape[-1:] == (3,),
-        f"the inputs must have one shape that ends in 3, got {list(a.shape)} and {list(b.shape)}",
+        a.shape == b.shape and a.ndim,
+        f"the inputs must be vectors of one shape, got {list(a.shape)} and {list(b.shape)}",
     )
+    if a.shape[-1] != 3:
+        raise FailedPreconditionError.of("Cross-products are only defined for 3-element vectors.")
     u, v = ([p.index_axis(x, -1, i) for i in range(3)] for x in (a, b))
     return p.stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], -1)

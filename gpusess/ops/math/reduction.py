@@ -9,15 +9,20 @@ import numpy as np
 
 from gpusess import primitives as p
 from gpusess.dtypes import is_float
-from gpusess.ops.arguments import require, require_rank, static_int, static_ints
+from gpusess.ops.arguments import require, require_rank, static_int
 from gpusess.ops.registry import op
 from gpusess.primitives import Combiner, Dtype, Value
 
 
 def _reduced_axes(x: Value, axes: Value) -> list[int]:
-    listed = [p.normalize_axis(axis, x.ndim) for axis in static_ints(axes, "reduction_indices")]
+    listed = [p.normalize_axis(axis, x.ndim) for axis in axes.array.reshape(-1).tolist()]
     require(len(set(listed)) == len(listed), f"the axes {listed} contain a duplicate")
     return listed
+
+
+def _scalar_axis(axis: Value) -> int:
+    require_rank(axis, 0, "axis")
+    return static_int(axis, "axis")
 
 
 def _reduction(combiner: Combiner) -> Callable[..., Value]:
@@ -69,12 +74,12 @@ def position_of_extreme(combiner: Combiner, x: Value, axis: int) -> Value:
 
 @op("ArgMax")
 def arg_max(x: Value, axis: Value, *, output_type: Dtype) -> Value:
-    return p.cast(position_of_extreme("max", x, static_int(axis, "dimension")), output_type)
+    return p.cast(position_of_extreme("max", x, _scalar_axis(axis)), output_type)
 
 
 @op("ArgMin")
 def arg_min(x: Value, axis: Value, *, output_type: Dtype) -> Value:
-    return p.cast(position_of_extreme("min", x, static_int(axis, "dimension")), output_type)
+    return p.cast(position_of_extreme("min", x, _scalar_axis(axis)), output_type)
 
 
 def _shifted(x: Value, axis: int, distance: int, fill: float) -> Value:
@@ -85,8 +90,7 @@ def _shifted(x: Value, axis: int, distance: int, fill: float) -> Value:
 
 def _cumulative(scan: Callable[[Value, int], Value], identity: float) -> Callable[..., Value]:
     def apply(x: Value, axis: Value, *, exclusive: bool, reverse: bool) -> Value:
-        require_rank(axis, 0, "axis")
-        along = p.normalize_axis(static_int(axis, "axis"), x.ndim)
+        along = p.normalize_axis(_scalar_axis(axis), x.ndim)
         flipped = [along] if reverse else []
         result = scan(p.flip(x, flipped), along)
         return p.flip(_shifted(result, along, 1, identity) if exclusive else result, flipped)

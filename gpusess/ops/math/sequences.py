@@ -19,22 +19,21 @@ def range_(start: Value, limit: Value, delta: Value) -> Value:
         all(x.shape in ((), (1,)) for x in bounds),
         f"start, limit and delta must be scalars, got shapes {[list(x.shape) for x in bounds]}",
     )
-    dtype = start.dtype
-    start, limit, delta = (p.reshape(p.widen(x), ()) for x in bounds)
+    start, limit, delta = (p.reshape(x, ()) for x in bounds)
     first, last, step = (x.array.item() for x in (start, limit, delta))
     require(step != 0, "Requires delta != 0")
     require(
         first <= last if step > 0 else first >= last,
         f"a delta of {step} does not lead from {first} to {last}",
     )
-    if dtype.kind in "iu":
+    if start.dtype.kind in "iu":
         size = len(range(first, last, step)[: 2**62])
     else:
         # Rounded as the dtype rounds it, which decides whether a last element fits.
         steps = float(((limit - start) / delta).array)
         size = math.ceil(steps) if steps < 2**62 else 2**62
     require(size < 2**62, f"the range from {first} to {last} by {step} is too long")
-    return p.cast(start + p.iota(size, start.dtype) * delta, dtype)
+    return start + p.iota(size, start.dtype) * delta
 
 
 @op("LinSpace")

@@ -14,6 +14,9 @@ from gpusess.primitives import Array
 _PRECISION = np.finfo(np.float64).eps
 _MOST_TERMS = 2000
 
+# An imaginary step this small leaves the real part alone and carries the derivative along.
+COMPLEX_STEP = 1e-30
+
 
 def in_float64(function: Callable[..., Array]) -> Callable[..., Array]:
     """A host op from a function of float64 vectors of one length."""
@@ -43,14 +46,18 @@ def add_up(series: Iterable[Array], most_terms: int = _MOST_TERMS) -> Array:
 
 
 def continued_fraction(first: Array, level: Callable[[int], tuple[Any, Any]]) -> Array:
-    """`first + a1 / (b1 + a2 / (b2 + ...))` by Lentz's method, where `level(k)` is `(ak, bk)`."""
+    """`first + a1 / (b1 + a2 / (b2 + ...))` by Lentz's method, where `level(k)` is `(ak, bk)`.
+
+    An imaginary part is taken for a derivative times COMPLEX_STEP, and has to settle too.
+    """
     result, upper, lower = first, first, np.zeros_like(first)
     is_open = np.ones(first.shape, bool)
     for numerator, denominator in map(level, range(1, _MOST_TERMS)):
         upper = denominator + numerator / upper
         lower = 1 / (denominator + numerator * lower)
         result = np.where(is_open, result * upper * lower, result)
-        is_open &= abs(upper * lower - 1) > _PRECISION
+        change = upper * lower - 1
+        is_open &= abs(change.real) + abs(change.imag) / COMPLEX_STEP > 2 * _PRECISION
         if not is_open.any():
             break
     return result
