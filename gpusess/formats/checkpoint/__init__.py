@@ -14,7 +14,14 @@ from gpusess.formats.checkpoint.reader import Reader
 
 
 def exists(prefix: str) -> bool:
-    return os.path.isfile(index_path(prefix)) or bool(legacy.matching_files(prefix))
+    return bool(files_of(prefix))
+
+
+def files_of(prefix: str) -> list[str]:
+    """The files of a checkpoint of either version, its index first."""
+    if os.path.isfile(index_path(prefix)):
+        return [index_path(prefix), *glob.glob(f"{glob.escape(prefix)}.data-?????-of-?????")]
+    return legacy.matching_files(prefix)
 
 
 def open_reader(prefix: str) -> Reader:
@@ -35,10 +42,7 @@ def meta_graph_path(prefix: str, suffix: str = "meta") -> str:
 
 def remove(prefix: str, meta_graph_suffix: str = "meta") -> None:
     """Delete a checkpoint and its MetaGraph. The index goes first, so no half is ever found."""
-    if os.path.isfile(index_path(prefix)):
-        paths = [index_path(prefix), *glob.glob(f"{glob.escape(prefix)}.data-?????-of-?????")]
-    else:
-        paths = legacy.matching_files(prefix)
-    for path in filter(os.path.isfile, [*paths, meta_graph_path(prefix, meta_graph_suffix)]):
+    paths = [*files_of(prefix), meta_graph_path(prefix, meta_graph_suffix)]
+    for path in filter(os.path.isfile, paths):
         with disk.errors_naming(path):
             os.remove(path)
