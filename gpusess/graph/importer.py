@@ -8,89 +8,131 @@ from typing import Any
 from gpusess import dtypes
 from gpusess.backend.device_spec import DeviceSpec
 from gpusess.formats import schema
-from gpusess.formats.op_defs import OpSignature
 from gpusess.formats.schema import Message
+from gpusess.graph.building import convert_to_tensor
 from gpusess.graph.graph import GRAPH_DEF_VERSION, Graph, get_default_graph
+from gpusess.graph.names import UNBOUND_PREFIX, tensor_name
 from gpusess.graph.operation import Operation, Tensor
-
-COLOCATION_PREFIX = b"loc:@"
+from gpusess.graph.scopes import COLOCATION_PREFIX as COLOCATION_PREFIX
+from gpusess.graph.variables import Variable
 
 
 def import_graph_def(
     graph_def: Message,
-    input_map: Mapping[str, Tensor] | None = None,
+    input_map: Mapping[str, Any] | None = None,
     return_elements: Sequence[str] | None = None,
     name: str | None = None,
+    *,
+    control_dependency_map: Mapping[str, Any] | None = None,
+    control_dependencies: Sequence[Any] = (),
 ) -> list[Tensor | Operation] | None:
     """As `tf.import_graph_def`. If it fails, the graph has gained no node.
 
     An op that gpusess cannot run, or does not know at all, is an error only once a run needs it.
+
+    control_dependency_map: Control edges from these nodes come from the given operations instead.
+    control_dependencies:   Every imported node runs after these.
     """
-    graph_def = schema.adopt("GraphDef", graph_def)
-    return import_owned(get_default_graph(), graph_def, input_map, return_elements, name)
+    return import_owned(
+        get_default_graph(),
+        schema.adopt("GraphDef", graph_def),
+        input_map,
+        return_elements,
+        name,
+        control_dependency_map,
+        control_dependencies,
+    )
 
 
 def import_owned(
     graph: Graph,
     graph_def: Message,
-    input_map: Mapping[str, Tensor] | None = None,
+    input_map: Mapping[str, Any] | None = None,
     return_elements: Sequence[str] | None = None,
     name: str | None = None,
+    control_dependency_map: Mapping[str, Any] | None = None,
+    control_dependencies: Sequence[Any] = (),
 ) -> list[Tensor | Operation] | None:
     """`import_graph_def` without the copy: the graph takes over the message, and changes it."""
-    if graph_def.versions.min_consumer > GRAPH_DEF_VERSION:
-        raise ValueError(
-            f"The GraphDef needs a reader of version {graph_def.versions.min_consumer} or later; "
-            f"gpusess reads up to {GRAPH_DEF_VERSION}"
-        )
+    if isinstance(return_elements, str):
+        raise TypeError("return_elements must be a list of names, not one name")
+    controls = {f"^{key.lstrip('^')}": x for key, x in (control_dependency_map or {}).items()}
     with graph.lock:
-        for function in graph_def.library.function:
-            if graph.functions.setdefault(function.signature.name, function) != function:
-                raise ValueError(f"The graph has another function {function.signature.name!r}")
-        scope = "import" if name is None else name.rstrip("/")
-        prefix = f"{graph.unique_name(scope)}/" if scope else ""
-        importer = _Importer(graph, graph_def, prefix)
-        importer.connect(input_map or {})
+        with graph.name_scope("import" if name is None else name) as prefix:
+            importer = Importer(graph, graph_def, prefix)
+        importer.connect({**(input_map or {}), **controls}, control_dependencies)
         returned = None if return_elements is None else list(map(importer.find, return_elements))
-        graph.add_operations(importer.operations.values())
+        importer.commit()
     return returned
 
 
-class _Importer:
-    def __init__(self, graph: Graph, graph_def: Message, prefix: str) -> None:
+def extend(graph: Graph, graph_def: Message) -> None:
+    """Add nodes under their own names. Their inputs may be nodes that the graph has already."""
+    with graph.lock:
+        for node in graph_def.node:
+            if node.name in graph:
+                raise ValueError(f"The graph has a node named {node.name!r} already")
+        importer = Importer(graph, graph_def, "", is_extension=True)
+        importer.connect({})
+        importer.commit()
+
+
+class Importer:
+    """Make one, `connect` and `commit`, all under the graph's lock. Only `commit` adds nodes."""
+
+    def __init__(
+        self, graph: Graph, graph_def: Message, prefix: str, is_extension: bool = False
+    ) -> None:
+        graph.assert_not_finalized()
+        if graph_def.versions.min_consumer > GRAPH_DEF_VERSION:
+            raise ValueError(
+                f"The GraphDef needs a reader of version {graph_def.versions.min_consumer} or "
+                f"later; gpusess reads up to {GRAPH_DEF_VERSION}"
+            )
+        for function in graph_def.library.function:
+            known = graph.functions.setdefault(function.signature.name, function)
+            if known is not function and known != function:
+                raise ValueError(f"The graph has another function {function.signature.name!r}")
         self.graph = graph
         self.prefix = prefix
         self.operations: dict[str, Operation] = {}  # By their names in the GraphDef.
-        self.is_renamed = bool(prefix)
-        producer = graph_def.versions.producer
-        names = {node.name for node in graph_def.node}
-        for node in graph_def.node:
-            name = node.name
+        self._is_extension = is_extension
+        self._is_renamed = bool(prefix)
+        self._input_dtypes: dict[Operation, list[dtypes.DType]] = {}
+        producer, nodes = graph_def.versions.producer, list(graph_def.node)
+        names = [node.name for node in nodes]
+        taken = set(names)
+        for name, node in zip(names, nodes, strict=True):
             if name in self.operations:
                 raise ValueError(f"Node {name!r} is not unique")
             if prefix or name in graph:
                 node.name = prefix + name
-                while node.name in graph or (not prefix and node.name in names):
-                    node.name = graph.unique_name(prefix + name)
-                self.is_renamed = True
+                while node.name in graph or (not prefix and node.name in taken):
+                    with graph.name_scope(prefix):
+                        node.name = graph.unique_name(name)
+                self._is_renamed = True
             try:
-                DeviceSpec.from_string(node.device)
-                self.operations[name] = Operation(graph, node, self._signature(node), producer)
+                self.operations[name] = self._operation(node, producer)
             except ValueError as error:
                 raise ValueError(f"Node {name!r} ({node.op}): {error}") from None
 
-    def _signature(self, node: Message) -> OpSignature | None:
-        """None, too, for a dtype that we lack: either way the node can be loaded but not run."""
-        signature = self.graph.signature(node.op)
-        if signature:
-            attrs = node.attr
-            for name in signature.attr_types:
-                signature.attr(attrs, name)
-            try:
-                signature.dtypes(attrs, signature.inputs + signature.outputs)
-            except TypeError:
-                return None
-        return signature
+    def _operation(self, node: Message, producer: int) -> Operation:
+        DeviceSpec.from_string(node.device)
+        signature, attrs = self.graph.signature(node.op), node.attr
+        if signature is None:
+            return Operation(self.graph, node, None, producer)
+        for name in signature.attr_types:
+            if name not in signature.defaults and name not in attrs:
+                raise ValueError(f"the attribute {name!r} is missing")
+        try:
+            operation = Operation(self.graph, node, signature, producer)
+            self._input_dtypes[operation] = signature.dtypes(attrs, signature.inputs)
+        except TypeError:  # A dtype that we lack: the node can be loaded, but not run.
+            return Operation(self.graph, node, None, producer)
+        return operation
+
+    def commit(self) -> None:
+        self.graph.add_operations(list(self.operations.values()))
 
     def find(self, name: str) -> Tensor | Operation:
         op_name, colon, index = name.partition(":")
@@ -101,39 +143,60 @@ class _Importer:
             return operation.outputs[int(index)]
         raise ValueError(f"{name!r} was not found in the GraphDef")
 
-    def connect(self, input_map: Mapping[str, Tensor]) -> None:
-        replacements = {
-            self.find(name if ":" in name else f"{name}:0"): self.graph.as_graph_element(tensor)
-            for name, tensor in input_map.items()
-        }
+    def connect(self, input_map: Mapping[str, Any], after: Sequence[Any] = ()) -> None:
+        """Keys of `input_map` are tensors, or `^node` for the source of a control edge."""
+        replacements = dict(self._replacement(*item) for item in input_map.items())
         for name, operation in self.operations.items():
             try:
                 self._connect(operation, replacements)
             except ValueError as error:
                 raise ValueError(f"Node {name!r} ({operation.type}): {error}") from None
-        if self.is_renamed or replacements:
+        self._refuse_cycles()
+        if after:
+            self._order_after([self.graph.as_operation(item) for item in after])
+        if self._is_renamed or replacements or after:
             for operation in self.operations.values():
                 self._update_references(operation)
-        self._refuse_cycles()
+
+    def _replacement(self, key: str, value: Any) -> tuple[str, Any]:
+        if not isinstance(key, str):
+            raise TypeError(f"The keys of input_map are names, not {key!r}")
+        is_control, is_unbound = key.startswith("^"), UNBOUND_PREFIX in key
+        replaced = None if is_unbound else self.find(key[1:] if is_control else tensor_name(key))
+        if is_control:
+            return key, self.graph.as_operation(value)
+        if isinstance(value, Variable):
+            wants_handle = isinstance(replaced, Tensor) and replaced.dtype.is_handle
+            value = value.handle if wants_handle else value.value()
+        elif not isinstance(value, str) and not hasattr(value, "graph"):
+            with self.graph.as_default(), self.graph.name_scope(f"{self.prefix}inputs/"):
+                value = convert_to_tensor(value)
+        return tensor_name(key), self.graph.as_graph_element(value, allow_operation=False)
+
+    def _order_after(self, sources: list[Operation]) -> None:
+        """The other imported nodes wait through those that have no imported input."""
+        imported = set(self.operations.values())
+        for operation in imported:
+            before = [tensor.op for tensor in operation.inputs] + operation.control_inputs
+            if imported.isdisjoint(before):
+                operation.control_inputs += [x for x in sources if x not in before]
 
     def _connect(self, operation: Operation, replacements: Mapping[Any, Any]) -> None:
-        node, signature = operation.node_def, operation.signature
-        expected = signature.dtypes(node.attr, signature.inputs) if signature else None
+        expected = self._input_dtypes.get(operation)
         inputs: list[Tensor] = []
-        for reference in node.input:
-            name, _, index = reference.lstrip("^").partition(":")
-            source = self.operations.get(name)
-            if source is None:
-                raise ValueError(f"unknown input node {reference!r}")
-            if reference[0] == "^":
+        for reference in operation.node_def.input:
+            if reference.startswith("^"):
+                source = replacements.get(reference) or self._source(reference[1:])
                 operation.control_inputs.append(source)
                 continue
             wanted = expected[len(inputs)] if expected and len(inputs) < len(expected) else None
-            tensor = _output(source, int(index or 0), wanted)
-            replacement = replacements.get(tensor, tensor)
-            assert isinstance(replacement, Tensor)
+            replacement = replacements.get(tensor_name(reference)) if replacements else None
+            if replacement is None:
+                name, _, index = reference.partition(":")
+                replacement = _output(self._source(name), int(index or 0), wanted)
             # Reference types are not compared: freezing leaves constants in their place.
-            mismatch = wanted and wanted.base_dtype is not replacement.dtype.base_dtype
+            found = replacement.dtype
+            mismatch = wanted and wanted is not found and wanted.base_dtype is not found.base_dtype
             if wanted and mismatch and replacement.op.signature:
                 raise ValueError(
                     f"input {len(inputs)} was passed {replacement.dtype.name} from "
@@ -144,14 +207,25 @@ class _Importer:
             raise ValueError(f"expected {len(expected)} inputs, got {len(inputs)}")
         operation.inputs = tuple(inputs)
 
+    def _source(self, name: str) -> Operation:
+        source = self.operations.get(name)
+        if source is None and self._is_extension and name in self.graph:
+            source = self.graph.find_operation(name)
+        if source is None:
+            raise ValueError(f"unknown input node {name!r}")
+        return source
+
     def _update_references(self, operation: Operation) -> None:
         node = operation.node_def
-        node.input[:] = input_references(operation.inputs, operation.control_inputs)
+        operation.write_edges()
         if "_class" in node.attr:
             groups = node.attr["_class"].list.s
             peers = [group.removeprefix(COLOCATION_PREFIX).decode() for group in groups]
             kept = [self.operations[peer].name for peer in peers if peer in self.operations]
             groups[:] = [COLOCATION_PREFIX + name.encode() for name in kept]
+        if operation.type == "VarHandleOp" and self.prefix and "shared_name" in node.attr:
+            shared_name = node.attr["shared_name"]  # Two imports must not share their variables.
+            shared_name.s = shared_name.s and self.prefix.encode() + shared_name.s
         if "frame_name" in node.attr:  # Two imports of one loop must not share its frame.
             frame = node.attr["frame_name"]
             frame.s = (self.prefix or f"{self.graph.version}/").encode() + frame.s
@@ -189,9 +263,3 @@ def _output(source: Operation, index: int, wanted: dtypes.DType | None) -> Tenso
     if not 0 <= index < len(source.outputs):
         raise ValueError(f"{source.name!r} has {len(source.outputs)} outputs, so no output {index}")
     return source.outputs[index]
-
-
-def input_references(inputs: Sequence[Tensor], controls: Sequence[Operation]) -> list[str]:
-    """The `input` field of a NodeDef."""
-    data = [tensor.name if tensor.value_index else tensor.op.name for tensor in inputs]
-    return data + [f"^{operation.name}" for operation in controls]

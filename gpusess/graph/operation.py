@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from gpusess.dtypes import DType
 from gpusess.formats import attrs
 from gpusess.formats.op_defs import OpSignature
 from gpusess.formats.schema import Message
+from gpusess.graph import defaults, shapes
+from gpusess.graph.operators import Operators
+from gpusess.graph.scopes import COLOCATION_PREFIX
 from gpusess.tensor_shape import TensorShape
 
 if TYPE_CHECKING:
+    from gpusess.graph.contexts import Context
     from gpusess.graph.graph import Graph
-
-_LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
 
 
 class Operation:
     """A node, as `tf.Operation`. `signature` is None for an op type that nobody defines."""
+
+    context: Context | None = None  # The `cond` branch or `while_loop` that it was built in.
 
     def __init__(
         self, graph: Graph, node_def: Message, signature: OpSignature | None, producer: int
@@ -37,6 +42,10 @@ class Operation:
     def device(self) -> str:
         return str(self.node_def.device)
 
+    @property
+    def op_def(self) -> Message:
+        return self.signature.op_def if self.signature else None
+
     def values(self) -> tuple[Tensor, ...]:
         return tuple(self.outputs)
 
@@ -47,19 +56,35 @@ class Operation:
             return attrs.decode(self.signature.defaults[name])
         raise ValueError(f"Operation {self.name!r} has no attr named {name!r}.")
 
+    def colocation_groups(self) -> list[bytes]:
+        listed = self.get_attr("_class") if "_class" in self.node_def.attr else []
+        return listed or [COLOCATION_PREFIX + self.name.encode()]
+
+    def write_edges(self) -> None:
+        """Make the NodeDef say what `inputs` and `control_inputs` do."""
+        self.node_def.input[:] = input_references(self.inputs, self.control_inputs)
+
+    def run(self, feed_dict: Any = None, session: Any = None) -> None:
+        defaults.run_in(session, self, feed_dict)
+
     def __repr__(self) -> str:
         return f"<tf.Operation {self.name!r} type={self.type}>"
 
+    def __str__(self) -> str:
+        return str(self.node_def)
 
-class Tensor:
+
+class Tensor(Operators):
     """An output of an operation, as the symbolic `tf.Tensor`."""
 
-    __slots__ = ("dtype", "op", "value_index")
+    __slots__ = ("dtype", "given_shape", "knowledge", "op", "value_index")
 
     def __init__(self, op: Operation, value_index: int, dtype: DType) -> None:
         self.op = op
         self.value_index = value_index
         self.dtype = dtype
+        self.given_shape: TensorShape | None = None  # By `set_shape`.
+        self.knowledge: shapes.Knowledge | None = None  # Inferred when it is first needed.
 
     @property
     def name(self) -> str:
@@ -75,20 +100,38 @@ class Tensor:
 
     @property
     def shape(self) -> TensorShape:
-        """The shape that the node declares, which a feed must match."""
-        op = self.op
-        if op.type == "Const":
-            return TensorShape(op.get_attr("value").tensor_shape)
-        if not op.type.startswith("Placeholder"):
-            return TensorShape(None)
-        shape: TensorShape = op.get_attr("shape")
-        is_old = (
-            op.type == "Placeholder" and op.producer <= _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
-        )
-        return TensorShape(None) if is_old and shape.rank == 0 else shape
+        return shapes.knowledge_of(self).shape
 
-    def get_shape(self) -> TensorShape:
-        return self.shape
+    def set_shape(self, shape: Any) -> None:
+        """Add to what is known of the shape. Feeds are checked against it; runs are not."""
+        self.shape.merge_with(shape)
+        self.given_shape = TensorShape(shape).merge_with(self.given_shape)
+        self.knowledge = None
+
+    def consumers(self) -> list[Operation]:
+        return self.graph.consumers(self)
+
+    def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
+        return defaults.run_in(session, self, feed_dict)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        raise TypeError(f"{self!r} is symbolic, and has no value until a session runs it")
 
     def __repr__(self) -> str:
         return f"<tf.Tensor {self.name!r} shape={self.shape} dtype={self.dtype.name}>"
+
+    def __str__(self) -> str:
+        shape = f", shape={self.shape}" if self.shape else ""
+        device = f", device={self.device}" if self.device else ""
+        return f'Tensor("{self.name}"{shape}, dtype={self.dtype.name}{device})'
+
+
+def input_references(inputs: Sequence[Tensor], controls: Sequence[Operation]) -> list[str]:
+    """The `input` field of a NodeDef."""
+    data = [tensor.name if tensor.value_index else tensor.op.name for tensor in inputs]
+    return data + [f"^{operation.name}" for operation in controls]
+
+
+def referenced_node(reference: str) -> str:
+    """The name of the node in `node`, `node:1` or `^node`."""
+    return reference.lstrip("^").partition(":")[0]

@@ -1,0 +1,254 @@
+"""Static shapes, found by running each op's own function on symbolic values.
+
+Those functions need concrete shapes. So a tensor with unknown extents is followed through several
+worlds, each of which puts its own probe size for them, and its static shape is what the worlds
+agree on. Such a shape is good advice, but only an exact one may refuse a feed.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gpusess.errors import InvalidArgumentError, OpError
+from gpusess.formats import tensor_proto
+from gpusess.graph import probing
+from gpusess.primitives.value import SMALL, Value, constant, parameter
+from gpusess.tensor_shape import TensorShape
+
+if TYPE_CHECKING:
+    from gpusess.graph.operation import Operation, Tensor
+
+# The first shows clamping, as in `x[:5]`. The others have many divisors, for reshapes and splits.
+_PROBE_SIZES = (1, 240, 720)
+_LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
+_UNKNOWN = TensorShape(None)
+
+_WITH_SHAPE_ATTR = {
+    *("Placeholder", "PlaceholderV2", "PlaceholderWithDefault"),
+    *("Variable", "VariableV2", "TemporaryVariable"),
+}
+_FORWARDING = {
+    *("Identity", "StopGradient", "PreventGradient", "Snapshot", "GuaranteeConst", "LoopCond"),
+    *("Switch", "Enter", "Exit", "NextIteration", "Print"),
+}
+# The input that holds the shape of the result, for ops that cannot always be probed.
+_SHAPE_INPUT = {"Reshape": 1, "BroadcastTo": 1, "Fill": 0} | {
+    prefix + name: 0
+    for prefix in ("", "Stateless")
+    for name in ("RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal")
+}
+# If these accept any sizes for the unknown extents, they accept one that `_retry` tries.
+_SETTLED_BY_RETRY = {"MatMul", "BiasAdd", "Add", "AddV2", "Sub", "Mul", "RealDiv"}
+
+
+class Knowledge(NamedTuple):
+    """worlds:   For each probe size, what stands for the tensor; none if its rank is unknown.
+    is_exact: No probe size had a part in it.
+    held:     For a resource variable, the shape of its value.
+    """
+
+    shape: TensorShape
+    worlds: tuple[Value, ...] = ()
+    is_exact: bool = False
+    held: TensorShape = _UNKNOWN
+
+
+def knowledge_of(tensor: Tensor) -> Knowledge:
+    stack = [tensor]
+    while stack:
+        operation = stack[-1].op
+        if stack[-1].knowledge is not None:
+            stack.pop()
+        elif waiting := [x for x in _deciding_inputs(operation) if x.knowledge is None]:
+            stack += waiting
+        else:
+            infer(operation)
+    assert tensor.knowledge is not None
+    return tensor.knowledge
+
+
+def feedable_shape(tensor: Tensor) -> TensorShape:
+    """The shape that a feed must match."""
+    if _deciding_inputs(tensor.op) and (known := knowledge_of(tensor)).is_exact:
+        return known.shape
+    return _declared_shape(tensor)
+
+
+def constant_value(tensor: Tensor) -> Any:
+    """The contents of a small tensor that follows from constants and known shapes, or None."""
+    worlds = knowledge_of(tensor).worlds
+    if len(set(worlds)) == 1 and isinstance(worlds[0], Value) and worlds[0].is_constant:
+        return worlds[0].array
+    return None
+
+
+def infer(operation: Operation, must_fit: bool = False) -> None:
+    """With `must_fit`, inputs that the op is certain to refuse are a ValueError."""
+    inputs = [knowledge_of(tensor) for tensor in _deciding_inputs(operation)]
+    try:
+        found = _by_rule(operation, inputs) or _by_probing(operation, inputs)
+    except (OpError, ValueError) as error:
+        if must_fit:
+            given = ", ".join(str(known.shape) for known in inputs)
+            raise ValueError(
+                f"Node {operation.name!r} ({operation.type}), with input shapes {given}: {error}"
+            ) from None
+        found = []
+    for index, tensor in enumerate(operation.outputs):
+        known = found[index] if index < len(found) else Knowledge(_UNKNOWN)
+        declared = _declared_shape(tensor)
+        fits = declared.is_compatible_with(known.shape)
+        shape = declared.merge_with(known.shape) if fits else declared
+        tensor.knowledge = known if shape == known.shape else _of_shape(shape, tensor)
+
+
+def _deciding_inputs(operation: Operation) -> Sequence[Tensor]:
+    is_loop_head = any(x.op.type.endswith("NextIteration") for x in operation.inputs)
+    return () if is_loop_head or operation.type in _WITH_SHAPE_ATTR else operation.inputs
+
+
+def _declared_shape(tensor: Tensor) -> TensorShape:
+    """What the node's attributes and `set_shape` say."""
+    op, attrs = tensor.op, tensor.op.node_def.attr
+    claims = [tensor.given_shape or _UNKNOWN]
+    if op.type == "Const" and op.signature:
+        claims.append(TensorShape(attrs["value"].tensor.tensor_shape))
+    elif op.type in _WITH_SHAPE_ATTR and "shape" in attrs:
+        shape = TensorShape(attrs["shape"].shape)
+        is_old = op.producer <= _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
+        if shape.rank != 0 or not (op.type == "Variable" or (op.type == "Placeholder" and is_old)):
+            claims.append(shape)
+    for key in ("_output_shapes", "output_shapes"):
+        is_about_outputs = key in attrs and len(attrs[key].list.shape) == len(op.outputs)
+        if is_about_outputs and not (key == "output_shapes" and tensor.dtype.is_handle):
+            claims.append(TensorShape(attrs[key].list.shape[tensor.value_index]))
+    shape = _UNKNOWN
+    for claim in claims:  # Tools that edit a graph leave stale `_output_shapes` behind.
+        shape = shape.merge_with(claim) if shape.is_compatible_with(claim) else shape
+    return shape
+
+
+def _stand_in(shape: TensorShape, dtype: Any, size: int) -> Value:
+    return parameter(tuple(size if extent is None else extent for extent in shape), dtype)
+
+
+def _of_shape(shape: TensorShape, tensor: Tensor, is_exact: bool = True) -> Knowledge:
+    if not shape or tensor.dtype.base_dtype.is_handle:
+        return Knowledge(shape)
+    if shape.is_fully_defined():
+        worlds = (_stand_in(shape, tensor.dtype.storage, 1),) * len(_PROBE_SIZES)
+        return Knowledge(shape, worlds, is_exact)
+    return Knowledge(shape, tuple(_stand_in(shape, tensor.dtype.storage, n) for n in _PROBE_SIZES))
+
+
+def _by_rule(operation: Operation, inputs: list[Knowledge]) -> list[Knowledge] | None:
+    """For the nodes that make, pass on or steer tensors, and compute nothing."""
+    outputs, op_type = operation.outputs, operation.type.removeprefix("Ref")
+    if not outputs or operation.signature is None:
+        return None
+    if op_type == "Const":
+        proto = operation.get_attr("value")
+        if math.prod(tensor_proto.shape_of(proto)) > SMALL or outputs[0].dtype.is_handle:
+            return None
+        value = constant(tensor_proto.make_ndarray(proto))
+        return [Knowledge(TensorShape(value.shape), (value,) * len(_PROBE_SIZES), True)]
+    if op_type == "VarHandleOp":
+        return [Knowledge(TensorShape([]), held=operation.get_attr("shape"))]
+    if not inputs:
+        return None
+    if op_type in _FORWARDING:
+        return inputs[:1] * len(outputs)
+    if op_type == "ReadVariableOp":
+        return [_of_shape(inputs[0].held, outputs[0], False)]
+    if op_type == "IdentityN":
+        return inputs
+    if op_type == "Merge":
+        shape = _agreed([known.shape for known in inputs])
+        return [_of_shape(shape, outputs[0], False), _of_shape(TensorShape([]), outputs[1])]
+    if outputs[0].dtype.is_ref and operation.inputs[0].dtype.is_ref:
+        source = inputs[1] if op_type == "Assign" else inputs[0]
+        return [_of_shape(source.shape, outputs[0], False)]
+    return None
+
+
+def _agreed(shapes: Sequence[TensorShape]) -> TensorShape:
+    if len({shape.rank for shape in shapes}) != 1 or not shapes[0]:
+        return _UNKNOWN
+    return TensorShape([x[0] if len(set(x)) == 1 else None for x in zip(*shapes, strict=True)])
+
+
+def _by_probing(operation: Operation, inputs: list[Knowledge]) -> list[Knowledge]:
+    is_exact = all(known.is_exact for known in inputs)
+    if probing.can_probe(operation) and all(known.worlds for known in inputs):
+        if is_exact:
+            outputs = probing.probe(operation, [known.worlds[0] for known in inputs])
+            results = [outputs] * len(_PROBE_SIZES)
+        else:
+            worlds = zip(*(known.worlds for known in inputs), strict=True)
+            results = [_attempt(operation, world) for world in worlds]
+        if sum(result is not None for result in results) > 1:
+            return [_combine(x, results, is_exact) for x in operation.outputs]
+        if operation.type not in _SHAPE_INPUT and not is_exact:
+            return _retry(operation, inputs)
+    if operation.type in _SHAPE_INPUT:
+        source = inputs[_SHAPE_INPUT[operation.type]]
+        return [_of_shape(_shape_held_by(source), operation.outputs[0], False)]
+    return []
+
+
+def _attempt(operation: Operation, inputs: Sequence[Any]) -> list[Any] | None:
+    try:
+        return probing.probe(operation, inputs)
+    except InvalidArgumentError:
+        return None
+
+
+def _combine(tensor: Tensor, results: Sequence[list[Any] | None], is_exact: bool) -> Knowledge:
+    values = [result and result[tensor.value_index] for result in results]
+    if not all(value is None or isinstance(value, Value) for value in values):
+        return Knowledge(_UNKNOWN)
+    shape = _agreed([TensorShape(x.shape) for x in values if isinstance(x, Value)])
+    fresh = _of_shape(shape, tensor, is_exact)
+    if not fresh.worlds:
+        return fresh
+    # Only small constants are worth keeping; they may turn out to be shapes.
+    worlds = [
+        spare
+        if not isinstance(value, Value)
+        else value
+        if value.is_constant and value.size <= SMALL
+        else parameter(value.shape, value.dtype)
+        for value, spare in zip(values, fresh.worlds, strict=True)
+    ]
+    return Knowledge(shape, tuple(worlds), is_exact)
+
+
+def _retry(operation: Operation, inputs: list[Knowledge]) -> list[Knowledge]:
+    """The unknown extents may have to equal known ones, as in adding (None, 3) to (5, 3)."""
+    results = []
+    for size in {1, *(n for known in inputs for n in known.shape if n is not None)}:
+        world = [
+            known.worlds[0]
+            if known.shape.is_fully_defined()
+            else _stand_in(known.shape, tensor.dtype.storage, size)
+            for known, tensor in zip(inputs, operation.inputs, strict=True)
+        ]
+        results.append(_attempt(operation, world))
+    passed = [result for result in results if result is not None]
+    if not passed and operation.type in _SETTLED_BY_RETRY:
+        raise ValueError("no sizes for the unknown dimensions make these shapes fit")
+    shapes = [_combine(tensor, passed, False).shape for tensor in operation.outputs if passed]
+    if len(passed) == 1:  # One answer does not tell which extents depend on the size.
+        shapes = [TensorShape([None] * len(shape)) if shape else shape for shape in shapes]
+    return [_of_shape(shape, x, False) for shape, x in zip(shapes, operation.outputs, strict=False)]
+
+
+def _shape_held_by(vector: Knowledge) -> TensorShape:
+    if vector.shape.rank != 1 or vector.shape[0] is None:
+        return _UNKNOWN
+    if not vector.worlds or not all(world.is_constant for world in vector.worlds):
+        return TensorShape([None] * vector.worlds[0].size) if vector.worlds else _UNKNOWN
+    listed = [world.array.tolist() for world in vector.worlds]
+    return _agreed([TensorShape([None if n < 0 else n for n in sizes]) for sizes in listed])
