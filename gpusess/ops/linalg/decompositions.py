@@ -22,7 +22,7 @@ def _decompose(
     function: Callable[[Array], Sequence[Array]], x: Array, dtype: Dtype
 ) -> tuple[Array, ...]:
     """The factors in a dtype. A matrix that is not finite, which LAPACK refuses, gives NaN."""
-    is_finite = np.isfinite(x).all(axis=(-2, -1))
+    is_finite = np.asarray(np.isfinite(x).all(axis=(-2, -1)))
     wide = p.widen(p.constant(x)).array
     try:
         factors = function(np.where(is_finite[..., None, None], wide, 0))
