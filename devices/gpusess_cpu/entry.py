@@ -56,7 +56,15 @@ _CONTIGUOUS_AND_ALIGNED = 0x101
 _NEW_FROM_DESCR = 94  # In NumPy's table of functions.
 _FAST_CALL = 0x80
 
-_PYTHON_API = ("Py_IncRef", "Py_DecRef", "PyTuple_New", "PyTuple_SetItem", "PyEval_SaveThread", "PyEval_RestoreThread", "PyThread_tss_get")
+_PYTHON_API = (
+    "Py_IncRef",
+    "Py_DecRef",
+    "PyTuple_New",
+    "PyTuple_SetItem",
+    "PyEval_SaveThread",
+    "PyEval_RestoreThread",
+    "PyThread_tss_get",
+)
 
 
 class _Emitter:

@@ -164,7 +164,7 @@ def _reduce(
             totals = body(index, kept, totals)
         return totals
 
-    widths = key.sweep.widths if key.sweep else [kept.count]
+    widths = key.sweep.widths if key.sweep else [kept.width]
     totals = [b.constant(total_type.times(width), identity) for width in widths]
     if key.unrolled is None:
         totals = b.fold(0, frame.extents[REDUCED_OUTER], 1, totals, over_inner)

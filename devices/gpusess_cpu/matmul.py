@@ -154,7 +154,7 @@ class _Emitter:
                     loads,
                     self.frame.scalars,
                     lanes,
-                    lambda: b.load(self.element.times(lanes.count), sums),
+                    lambda: b.load(self.element.times(lanes.width), sums),
                 )
                 store.store(values[-1], lanes)
 

@@ -114,7 +114,7 @@ class Lanes(NamedTuple):
     """Where a vector lies: along which axis, how wide it is, and which lanes count."""
 
     axis: int
-    count: int
+    width: int
     mask: Reg | None = None
 
 
@@ -146,11 +146,11 @@ class Operand(NamedTuple):
 
     def _lane_offsets(self, lanes: Lanes) -> Reg | int:
         b = self.address.builder
-        return self.offset(lanes.axis, b.sequence(INT64, range(lanes.count)))
+        return self.offset(lanes.axis, b.sequence(INT64, range(lanes.width)))
 
     def load(self, lanes: Lanes, shift: Reg | None = None) -> Reg:
         """A scalar, if all lanes are the same. `shift` moves each lane on by that many elements."""
-        b, walk = self.address.builder, self.walks[lanes.axis] if lanes.count > 1 else "none"
+        b, walk = self.address.builder, self.walks[lanes.axis] if lanes.width > 1 else "none"
         if shift and shift.type.lanes > 1:
             address = self.moved(shift + self._lane_offsets(lanes)).address
         else:
@@ -161,13 +161,13 @@ class Operand(NamedTuple):
         if walk == "none" and address.type.lanes == 1:
             value = b.load(self.stored_type, address)
         else:
-            value = b.load(self.stored_type.times(lanes.count), address, lanes.mask)
+            value = b.load(self.stored_type.times(lanes.width), address, lanes.mask)
         return value.differs(0) if self.type.kind == "b" else value
 
     def store(self, value: Reg, lanes: Lanes) -> None:
-        is_scattered = lanes.count > 1 and self.walks[lanes.axis] == "stride"
+        is_scattered = lanes.width > 1 and self.walks[lanes.axis] == "stride"
         address = (self.moved(self._lane_offsets(lanes)) if is_scattered else self).address
-        value.builder.store(value.to(self.stored_type).splat(lanes.count), address, lanes.mask)
+        value.builder.store(value.to(self.stored_type).splat(lanes.width), address, lanes.mask)
 
 
 def advance(operands: Sequence[Operand], axis: int, index: Reg | int) -> list[Operand]:

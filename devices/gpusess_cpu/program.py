@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import ctypes
+import time
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from gpusess.backend import Program
+from gpusess.backend import KernelTime, Program
 from gpusess.compiler.function import Function
 from gpusess.compiler.fusion import fuse
 from gpusess.compiler.kernel import Buffer, Call, Kernel
@@ -28,6 +30,8 @@ CALLS: dict[Primitive, Callable[[Kernel, Target], Launch]] = {matmul.PANEL_PRODU
 # Estimated nanoseconds from which a kernel is shared among threads, and a program wakes them.
 _SHARED_KERNEL, _SHARED_PROGRAM = 2_000, 25_000
 
+_KERNEL_TYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
+
 # Shared by all programs and sessions, for as long as one of them uses the constant.
 _constants: weakref.WeakKeyDictionary[Value, Array] = weakref.WeakKeyDictionary()
 
@@ -43,16 +47,9 @@ def _aligned_constant(value: Value) -> Array:
     return _constants[value]
 
 
-def launches(function: Function, target: Target) -> tuple[list[Launch], int]:
-    """The function's kernels in order, and the bytes of scratch memory that they need."""
-    kernels = fuse(function, lambda value: True)
-    scratch_bytes = lay_out_scratch(kernels, ALIGNMENT)
-    planners = [
-        CALLS[k.anchor.primitive] if isinstance(k.anchor, Call) else loops.launch for k in kernels
-    ]
-    return [
-        plan(kernel, target) for plan, kernel in zip(planners, kernels, strict=True)
-    ], scratch_bytes
+def plan_launch(kernel: Kernel, target: Target) -> Launch:
+    plan = CALLS[kernel.anchor.primitive] if isinstance(kernel.anchor, Call) else loops.launch
+    return plan(kernel, target)
 
 
 def kernel_text(key: KernelKey, target: Target) -> str:
@@ -108,14 +105,12 @@ class _Linker:
             "kernel"
         ]
 
-    def launches(self, launches: Sequence[Launch]) -> int:
+    def launches(self, launches: Sequence[Launch]) -> list[tuple[int, ...]]:
         arguments = self.rows([self._arguments(launch) for launch in launches])
-        return self.table(
-            [
-                (self._code(launch.key), address, launch.tasks, _is_shared(launch))
-                for launch, address in zip(launches, arguments, strict=True)
-            ]
-        )
+        return [
+            (self._code(launch.key), address, launch.tasks, _is_shared(launch))
+            for launch, address in zip(launches, arguments, strict=True)
+        ]
 
     def arrays(self, arrays: Sequence[tuple[Dtype, Shape]]) -> int:
         extents = self.rows([shape for _, shape in arrays])
@@ -139,7 +134,9 @@ def _is_shared(launch: Launch) -> bool:
 def build(
     function: Function, target: Target, spare_scratch: Array, pool: Callable[[], Pool | None]
 ) -> Program:
-    planned, scratch_bytes = launches(function, target)
+    kernels = fuse(function, lambda value: True)
+    scratch_bytes = lay_out_scratch(kernels, ALIGNMENT)
+    planned = [plan_launch(kernel, target) for kernel in kernels]
     is_worth_threads = sum(x.nanoseconds for x in planned if _is_shared(x)) >= _SHARED_PROGRAM
     helpers = pool() if is_worth_threads else None
     arrays = [(value.dtype, value.shape) for value in (*function.inputs, *function.outputs)]
@@ -149,8 +146,6 @@ def build(
         Header.INPUT_COUNT: len(function.inputs),
         Header.OUTPUT_COUNT: len(function.outputs),
         Header.ARRAYS: linker.arrays(arrays),
-        Header.LAUNCH_COUNT: len(planned),
-        Header.LAUNCHES: linker.launches(planned),
         Header.SPARE_SCRATCH: linker.keep(spare_scratch),
         Header.POOL: helpers.address if helpers else 0,
         Header.IS_WORTH_THREADS: is_worth_threads,
@@ -158,17 +153,41 @@ def build(
         Header.ARRAY_TYPE: id(np.ndarray),
         Header.NONE: id(None),
     }
-    description = np.array([header[field] for field in Header], np.int64).view(entry.Description)
-    description.referents = linker.referents
-    try_run = entry.built_in(description, target)
+    records, origins = linker.launches(planned), function.all_origins()
+    labels = [
+        (origins.get(kernel.value, "") if kernel.value is not None else "", kernel.describe())
+        for kernel in kernels
+    ]
+    referents = linker.referents  # The program must not keep the linker, and the graph with it.
+
+    def enter(launches: Sequence[Sequence[int]]) -> Callable[..., tuple[Any, ...] | None]:
+        table = np.array(launches, np.int64)
+        words = header | {Header.LAUNCH_COUNT: len(table), Header.LAUNCHES: table.ctypes.data}
+        description = np.array([words[field] for field in Header], np.int64).view(entry.Description)
+        description.referents = [table, referents]
+        return entry.built_in(description, target)
+
+    try_run = enter(records)
 
     def run(*given: Array) -> tuple[Any, ...]:
         results = try_run(*given) or try_run(*map(_plain, given))
         assert results is not None, "a program was given arrays of other shapes than its own"
         return results
 
-    return Program(run, try_run)
+    def profile(*given: Array) -> list[KernelTime]:
+        """A callback reads the clock between kernels; twice in a row, to learn its own cost."""
+        times: list[float] = []
+        clock = _KERNEL_TYPE(lambda *_: times.append(time.perf_counter()))
+        stamp = (ctypes.cast(clock, ctypes.c_void_p).value or 0, 0, 0, 0)
+        enter([stamp, *(x for record in records for x in (stamp, record, stamp))])(
+            *map(_plain, given)
+        )
+        gaps = np.diff(times)
+        seconds = np.maximum(gaps[1::2] - np.median(gaps[::2]), 0).tolist()
+        return [KernelTime(*label, x) for label, x in zip(labels, seconds, strict=True)]
+
+    return Program(run, try_run, profile)
 
 
 def _plain(array: Array) -> Array:
-    return np.require(array, requirements="CAE").view(_canonical(array.dtype))
+    return np.require(np.asarray(array), requirements=["C", "A"]).view(_canonical(array.dtype))

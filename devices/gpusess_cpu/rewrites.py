@@ -11,7 +11,7 @@ from gpusess_cpu.target import Target
 
 def rewrite(value: Value, target: Target) -> Value | None:
     if value.primitive is CONTRACT and arithmetic.has_dtypes(value):
-        return _contraction(*value.inputs, target, **value.params)
+        return _contraction(value.inputs[0], value.inputs[1], target, **value.params)
     return None
 
 

@@ -23,6 +23,12 @@ if TYPE_CHECKING:
 _DLPACK_HOST_MEMORY = (1, 3)  # kDLCPU and kDLCUDAHost.
 
 
+class KernelTime(NamedTuple):
+    node: str  # The node of the graph that the kernel mainly serves.
+    kernel: str
+    seconds: float
+
+
 class Program(NamedTuple):
     """A compiled Function. Many threads may call it at once.
 
@@ -30,10 +36,12 @@ class Program(NamedTuple):
              Gives a tuple of new, contiguous arrays that nothing else refers to.
     try_run: The same, but takes any objects and gives None unless they are such arrays. A back
              end supplies it if it can make that test faster than Python.
+    profile: Runs like `run`, but gives the time of each kernel, if the back end can tell.
     """
 
     run: Callable[..., tuple[Any, ...]]
     try_run: Callable[..., tuple[Any, ...] | None] | None = None
+    profile: Callable[..., list[KernelTime]] | None = None
 
 
 class Device:

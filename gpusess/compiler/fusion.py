@@ -43,12 +43,16 @@ class _Term:
 class _Group:
     """A kernel in the making, or with no store, the expression under a reduction."""
 
-    shape: Shape
+    value: Value
     store: Access | None
     position: float
     root: _Term = field(init=False)
     anchor: _Anchor | None = None
     terms: int = 0
+
+    @property
+    def shape(self) -> Shape:
+        return self.value.shape
 
 
 @dataclass
@@ -130,13 +134,13 @@ class _Fuser:
                 term.op, term.access = "load", Access(self._buffer(value), layout)
         return requests[group, layout]
 
-    def _new_group(self, store: Access, position: float) -> _Group:
-        group = _Group(store.layout.shape, store, position)
+    def _new_group(self, value: Value, store: Access, position: float) -> _Group:
+        group = _Group(value, store, position)
         self._groups[group] = None
         return group
 
     def _copy(self, value: Value, store: Access, position: float) -> None:
-        group = self._new_group(store, position)
+        group = self._new_group(value, store, position)
         group.root = self._request(value, group, row_major(value.shape))
 
     def _resolve(self, value: Value) -> None:
@@ -149,7 +153,7 @@ class _Fuser:
         if value.primitive is CONCAT:
             self._place_pieces(value, store)
             return
-        group = self._new_group(store, self._positions[value])
+        group = self._new_group(value, store, self._positions[value])
         if value.primitive is VIEW:
             group.root = self._request(value.inputs[0], group, value.params["layout"])
         elif value.primitive is MATERIALIZE:
@@ -216,7 +220,7 @@ class _Fuser:
     def _make_anchor(self, value: Value, group: _Group, term: _Term) -> None:
         work: _Group | Call
         if value.primitive is REDUCE:
-            work = _Group(value.inputs[0].shape, None, 0)
+            work = _Group(value.inputs[0], None, 0)
             work.root = self._request(value.inputs[0], work, row_major(work.shape))
         else:
             work = Call(value.primitive, value.params, tuple(map(self._operand, value.inputs)))
@@ -245,7 +249,7 @@ def _finish(group: _Group) -> list[Kernel]:
     assert group.store
     expression, pending = _expression(group.root), group.anchor
     if pending is None:
-        return [Kernel(group.shape, expression, group.store)]
+        return [Kernel(group.shape, expression, group.store, None, group.value)]
     value, anchor = pending.value, pending.work
     work: Reduction | Call
     if isinstance(anchor, _Group):
@@ -260,12 +264,18 @@ def _finish(group: _Group) -> list[Kernel]:
     accesses = [Access(buffer, layout) for buffer, layout in moved if layout is not None]
     if len(accesses) == len(moved):
         return [
-            Kernel(value.shape, expression._replace(loads=tuple(accesses[1:])), accesses[0], work)
+            Kernel(
+                value.shape,
+                expression._replace(loads=tuple(accesses[1:])),
+                accesses[0],
+                work,
+                value,
+            )
         ]
     buffer = Buffer("scratch", value.dtype, value.size)
-    alone = Kernel(value.shape, _expression(pending.term), Access(buffer, whole), work)
+    alone = Kernel(value.shape, _expression(pending.term), Access(buffer, whole), work, value)
     pending.term.op, pending.term.access = "load", Access(buffer, row_major(group.shape))
-    return [alone, Kernel(group.shape, _expression(group.root), group.store)]
+    return [alone, Kernel(group.shape, _expression(group.root), group.store, None, group.value)]
 
 
 def _expression(root: _Term) -> Expression:

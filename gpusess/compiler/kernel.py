@@ -93,3 +93,15 @@ class Kernel(NamedTuple):
             yield from self.anchor.expression.loads
         elif self.anchor:
             yield from self.anchor.operands
+
+    def describe(self) -> str:
+        """What it does and its shape, for profiles."""
+        sources = ("load", "scalar", "literal", "anchor")
+        names = [step.op for step in self.expression.steps if step.op not in sources]
+        if isinstance(self.anchor, Reduction):
+            names.insert(0, f"{self.anchor.combiner} over {list(self.anchor.shape)}")
+        elif self.anchor:
+            names.insert(
+                0, f"{self.anchor.primitive} of {list(self.anchor.operands[0].layout.shape)}"
+            )
+        return f"{', '.join(dict.fromkeys(names)) or 'copy'} -> {list(self.shape)}"
