@@ -43,7 +43,7 @@ def assert_agrees(got, want, tolerance):
 @pytest.mark.parametrize(("family", "case"), ROWS)
 def test_op(family, case, backend):
     built = table.build(case)
-    expected = recorded(family).get(built.digest(case.runs))
+    expected = recorded(family).get(table.digest(case))
     assert expected, f"not recorded: run python -m tests.op_cases.record {family}"
     with gpusess.Session(graph=gpusess.Graph(), config=backend) as session:
         gpusess.import_graph_def(built.graph_def, name="")

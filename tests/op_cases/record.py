@@ -32,7 +32,7 @@ def record(api, family):
     for number, case in enumerate(table.cases(family)):
         built = table.build(case)
         result = answer(api, case, built)
-        entry = {"op": case.op.type, "digest": built.digest(case.runs)}
+        entry = {"op": case.op.type, "digest": table.digest(case)}
         if isinstance(result, Exception):
             entry["error"] = type(result).__name__
             # Shown so that a mistake in a case does not pass for a test of an error.

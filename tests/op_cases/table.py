@@ -59,14 +59,15 @@ def op(op_type, /, *inputs, after=(), **attrs):
 def array(value, dtype=None):
     """As TensorFlow reads Python values: int32, float32, complex64 and byte strings."""
     dtype = dtype and gpusess.as_dtype(dtype)
-    found = np.asarray(value)
-    if found.dtype.kind in "SUO" or dtype == "string":
-        items = np.asarray(value, object)
+    items = np.asarray(value, object)
+    is_text = any(isinstance(x, str | bytes) for x in items.flat)
+    if is_text or dtype == "string" or getattr(value, "dtype", None) == np.dtype(object):
         flat = [x.encode() if isinstance(x, str) else x for x in items.flat]
         return np.array(flat, object).reshape(items.shape)
     if dtype:
         converted = np.asarray(value, dtype.storage)
         return converted.view(dtype.as_numpy_dtype) if dtype.is_quantized else converted
+    found = np.asarray(value)
     if isinstance(value, np.ndarray | np.generic):
         return found
     return found.astype(
@@ -110,21 +111,6 @@ class Built:
     fetches: list
     setup: str | None
 
-    def digest(self, runs):
-        """Identifies the question that a recorded answer belongs to."""
-        nodes = [
-            (
-                node.op,
-                list(node.input),
-                sorted((k, v.SerializeToString()) for k, v in node.attr.items()),
-            )
-            for node in self.graph_def.node
-        ]
-        feeds = [
-            (x.shape, x.tolist() if x.dtype == object else x.tobytes()) for x in self.feeds.values()
-        ]
-        return hashlib.sha256(repr((nodes, feeds, runs)).encode()).hexdigest()[:16]
-
     def run(self, api, session, runs):
         """The outputs of all runs as one list of arrays, or the error."""
         try:
@@ -166,6 +152,29 @@ def build(case):
     setup = case.setup and operation(case.setup).name
     last = operation(case.op)
     return Built(graph.as_graph_def(), feeds, [x.name for x in last.outputs] or [last.name], setup)
+
+
+def digest(case):
+    """Identifies the question that a recorded answer belongs to."""
+    numbers = {}
+
+    def spell(item):
+        if isinstance(item, Op):
+            if item in numbers:
+                return numbers[item]
+            numbers[item] = len(numbers)
+            return item.type, spell([item.inputs, sorted(item.attrs.items()), item.after])
+        if isinstance(item, Output):
+            return spell(item.op), item.index
+        if isinstance(item, list | tuple):
+            return [spell(x) for x in item]
+        if isinstance(item, np.ndarray | np.generic):
+            contents = item.tolist() if item.dtype == object else item.tobytes()
+            return item.dtype.name, item.shape, contents
+        return item.SerializeToString() if hasattr(item, "SerializeToString") else str(item)
+
+    spelled = spell([case.op, case.setup, case.runs])
+    return hashlib.sha256(repr(spelled).encode()).hexdigest()[:16]
 
 
 def families():
