@@ -41,13 +41,6 @@ class _Band:
     columns: int
     align: str  # As "RIGHT_LEFT": that of the diagonals above the main one, then of those below.
 
-    def __post_init__(self) -> None:
-        for k in (self.lowest, self.highest):
-            require(
-                k == 0 or -self.rows < k < self.columns,
-                f"diagonal {k} is outside a matrix of shape [{self.rows}, {self.columns}]",
-            )
-
     @property
     def packed_shape(self) -> Shape:
         longest = min(self.rows + min(self.highest, 0), self.columns - max(self.lowest, 0))
@@ -95,6 +88,16 @@ def _band_limits(k: Value | None) -> tuple[int, int]:
     require(len(limits) in (1, 2), f"k must have one or two elements, got {list(limits)}")
     require(limits[0] <= limits[-1], f"k[0] must not be larger than k[1], got {list(limits)}")
     return limits[0], limits[-1]
+
+
+def _band_of(x: Value, k: Value | None, align: str) -> _Band:
+    rows, columns = _matrix_shape(x)
+    limits = _band_limits(k)
+    require(
+        all(limit == 0 or -rows < limit < columns for limit in limits),
+        f"diagonals {list(limits)} are outside a matrix of shape [{rows}, {columns}]",
+    )
+    return _Band(*limits, rows, columns, align)
 
 
 def _padding(given: Value | None, like: Value) -> Value:
@@ -146,16 +149,14 @@ def matrix_diag_part(
     *,
     align: str = "LEFT_LEFT",
 ) -> Value:
-    rows, columns = _matrix_shape(x)
-    return _Band(*_band_limits(k), rows, columns, align).pack(x, _padding(padding_value, x))
+    return _band_of(x, k, align).pack(x, _padding(padding_value, x))
 
 
 @op("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3")
 def matrix_set_diag(
     x: Value, diagonal: Value, k: Value | None = None, *, align: str = "LEFT_LEFT"
 ) -> Value:
-    rows, columns = _matrix_shape(x)
-    band = _Band(*_band_limits(k), rows, columns, align)
+    band = _band_of(x, k, align)
     _require_packing(diagonal, x.shape[:-2] + band.packed_shape)
     return band.unpack(diagonal, x)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any
 
 import numpy as np
 
@@ -11,11 +10,11 @@ from gpusess import primitives as p
 from gpusess.ops.arguments import (
     require,
     require_rank,
-    require_supported,
     static_int,
     static_shape,
 )
 from gpusess.ops.registry import op
+from gpusess.ops.resources import Composite
 from gpusess.primitives import Dtype, Value
 
 
@@ -32,11 +31,8 @@ def empty(shape: Value, *, dtype: Dtype) -> Value:
 
 
 @op("ZerosLike")
-def zeros_like(x: Any) -> Any:
-    if isinstance(x, Value):
-        return p.zeros(x.shape, x.dtype)
-    require_supported(hasattr(x, "zeros_like"), f"ZerosLike of a {type(x).__name__}")
-    return x.zeros_like()
+def zeros_like(x: Value | Composite) -> Value | Composite:
+    return x.zeros_like() if isinstance(x, Composite) else p.zeros(x.shape, x.dtype)
 
 
 @op("OnesLike")

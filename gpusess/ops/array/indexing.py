@@ -164,11 +164,17 @@ def scatter_nd(
     return p.reshape(rows, x.shape)
 
 
+def _require_coordinates(indices: Value) -> None:
+    """Only the ops that were made for variables take a vector of indices."""
+    require(indices.ndim > 1 or indices.size == 0, "indices must have rank 2 or more")
+
+
 @op("ScatterNd")
 def scatter_into_zeros(
     indices: Value, updates: Value, shape: Value, *, bad_indices_policy: str
 ) -> Value:
     require_rank(shape, 1, "shape")
+    _require_coordinates(indices)
     zeros = p.zeros(static_shape(shape, "shape"), updates.dtype)
     return scatter_nd("sum", zeros, indices, updates, bad_indices_policy)
 
@@ -187,6 +193,8 @@ _UPDATES: dict[str, Update] = {
 def tensor_scatter(
     x: Value, indices: Value, updates: Value, *, node: NodeContext, bad_indices_policy: str = ""
 ) -> Value:
+    if node.type != "ScatterNdNonAliasingAdd":
+        _require_coordinates(indices)
     if node.type == "TensorScatterSub":
         updates = -updates
     return scatter_nd(_UPDATES[node.type], x, indices, updates, bad_indices_policy)

@@ -20,8 +20,6 @@ def concat(pieces: list[Value], axis: Value) -> Value:
 
 @op("Concat")
 def concat_axis_first(axis: Value, pieces: list[Value]) -> Value:
-    if all(piece.ndim == 0 for piece in pieces):  # Old graphs join scalars as if they were vectors.
-        pieces = [p.reshape(piece, [1]) for piece in pieces]
     return concat(pieces, axis)
 
 

@@ -16,8 +16,7 @@ from gpusess.primitives import Array, Dtype, Value
 
 @host_op("Where")
 def where(condition: Array) -> Array:
-    if condition.ndim == 0:
-        return np.empty((int(bool(condition)), 0), np.int64)
+    require(condition.ndim, "the condition must not be a scalar")
     positions = condition.nonzero()
     result = np.empty((len(positions[0]), condition.ndim), np.int64)
     result.T[:] = positions

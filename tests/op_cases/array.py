@@ -1,0 +1,292 @@
+import numpy as np
+
+from tests.op_cases.table import array, bools, const, floats, ints, op
+
+NAN, INF = np.nan, np.inf
+WORDS = array([["a", "bc", ""], ["d", "a", "ef"]])
+CUBE = floats(3, 4, 5)
+
+
+def longs(value):
+    return array(value, "int64")
+
+
+def key(begin, end, strides):
+    return const(begin), const(end), const(strides)
+
+
+def packed(*items):
+    """A vector of constants, but for the NumPy scalars, which are fed."""
+    return op("Pack", [x if isinstance(x, np.generic) else const(x) for x in items])
+
+
+SHAPES = [
+    op("Shape", floats(2, 0, 3), out_type="int64"),
+    op("ShapeN", [floats(), floats(2, 3)]),
+    op("Size", WORDS),
+    op("Rank", CUBE),
+    op("EnsureShape", floats(2, 3), shape=[None, 3]),
+    op("EnsureShape", floats(2, 3), shape=[None, 4]),
+    op("Reshape", CUBE, const([-1, 6])),
+    op("Reshape", WORDS, longs([3, 2])),
+    op("Reshape", floats(0, 6), const([0, -1, 2])),
+    op("Reshape", floats(0, 6), const([-1, 4])),
+    op("Reshape", CUBE, const([7, -1])),
+    op("Reshape", CUBE, const([-1, -1])),
+    op("ExpandDims", floats(2, 3), const(-2)),
+    op("ExpandDims", floats(2, 3), const(3)),
+    op("Squeeze", floats(1, 2, 1)),
+    op("Squeeze", floats(1, 2, 1), squeeze_dims=[-1]),
+    op("Squeeze", floats(1, 2, 1), squeeze_dims=[1]),
+    op("Transpose", CUBE, const([2, 0, 1])),
+    op("Transpose", WORDS, const([-1, 0])),
+    op("Transpose", CUBE, const([0, 0, 1])),
+    op("ConjugateTranspose", floats(2, 3, dtype="complex64"), const([1, 0])),
+    op("BroadcastTo", floats(3, 1), const([2, 3, 4])),
+    op("BroadcastTo", floats(3, 2), const([3, 1])),
+    op("BroadcastArgs", array([2, 1, 0]), array([3, 1])),
+    op("BroadcastArgs", array([2]), array([3])),
+    op("BroadcastGradientArgs", array([2, 1, 1, 5]), array([3, 1, 1])),
+    op("BroadcastGradientArgs", array([1, 2]), array([1, 2])),
+    op("BroadcastGradientArgs", array([1, 1]), array([1])),
+    op("Bitcast", floats(3), type="int32"),
+    op("Bitcast", floats(3), type="uint8"),
+    op("Bitcast", ints(2, 4, dtype="int16"), type="int64"),
+    op("Bitcast", floats(2, dtype="complex128"), type="int32"),
+    op("Bitcast", floats(2, 2, dtype="float64"), type="complex128"),
+    op("Bitcast", ints(2, 3, dtype="int8"), type="int32"),
+    op("CheckNumerics", floats(3, dtype="float16"), message="m"),
+    op("CheckNumerics", array([1, NAN]), message="m"),
+    op("CheckNumericsV2", array([1, -INF]), message="m"),
+]
+
+JOINING = [
+    op("ConcatV2", [floats(2, 3), floats(2, 0), floats(2, 1)], const(-1)),
+    op("ConcatV2", [WORDS, WORDS], const(0, "int64")),
+    op("ConcatV2", [floats(2, 3), floats(3, 1)], const(1)),
+    op("ConcatV2", [floats(), floats()], const(0)),
+    op("Concat", const(0), [ints(2), ints(3)]),
+    op("ConcatOffset", const(-1), [array([2, 3]), array([2, 5]), array([2, 1])]),
+    op("ConcatOffset", const(0), [array([2, 3]), array([2, 5])]),
+    op("ParallelConcat", [const([[1.0, 2.0]]), const([[3.0, 4.0]])], shape=[2, 2]),
+    op("Pack", [floats(2, 3), floats(2, 3, seed=1)], axis=-1),
+    op("Pack", [floats(2), floats(3)]),
+    op("Unpack", floats(2, 3), num=3, axis=-1),
+    op("Unpack", floats(2, 3), num=3),
+    op("Split", const(-1), floats(2, 4), num_split=2),
+    op("Split", const(0), floats(3), num_split=2),
+    op("SplitV", floats(2, 5), const([2, -1, 0], "int64"), const(1), num_split=3),
+    op("SplitV", floats(2, 5), const([2, 2], "int64"), const(1), num_split=2),
+    op("DynamicPartition", floats(2, 2, 3), array([[2, 0], [2, 2]]), num_partitions=3),
+    op("DynamicPartition", floats(2), array([0, 2]), num_partitions=2),
+    op("DynamicStitch", [array(1), array([[2, 0], [1, 3]])], [floats(2), floats(2, 2, 2)]),
+    op("DynamicStitch", [array([0, -1])], [floats(2)]),
+    op("ParallelDynamicStitch", [array([1]), array([0])], [WORDS[:1], WORDS[1:]]),
+]
+
+SLICING = [
+    op("Slice", CUBE, const([1, 0, 2]), const([2, -1, 1])),
+    op("Slice", CUBE, const([3, 0, 0]), const([0, 4, 5])),
+    op("Slice", CUBE, const([2, 0, 0]), const([2, 4, 5])),
+    op("Slice", CUBE, array([1, 0, 2]), const([2, 4, 2])),
+    op("Slice", CUBE, array([1, 1, 2]), const([1, -1, 2])),
+    op("Slice", CUBE, array([2, 0, 0]), const([2, 4, 5])),
+    op("Slice", CUBE, array([0, 1, 0]), const([2, 4, 5])),
+    op("StridedSlice", CUBE, *key([-1, 9, -9], [-9, 0, 9], [-1, -2, 3])),
+    op("StridedSlice", CUBE, *key([2, 1], [1, 1], [1, 1]), end_mask=2),
+    op(
+        "StridedSlice",
+        CUBE,
+        *key([0, 0, 0, -2], [0, 0, 0, 0], [1, 1, -1, 1]),
+        new_axis_mask=1,
+        ellipsis_mask=2,
+        begin_mask=4,
+        end_mask=4,
+        shrink_axis_mask=8,
+    ),
+    op("StridedSlice", WORDS, *key([1], [2], [1]), shrink_axis_mask=1),
+    op("StridedSlice", CUBE, *key([3], [4], [1]), shrink_axis_mask=1),
+    op("StridedSlice", CUBE, *key([0], [1], [0])),
+    op("StridedSlice", floats(2), *key([0, 0], [1, 1], [1, 1])),
+    op(
+        "StridedSlice",
+        CUBE,
+        packed(1, np.int32(-3)),
+        const([3, 0]),
+        const([1, 1]),
+        shrink_axis_mask=2,
+    ),
+    op("StridedSlice", CUBE, array([3]), array([4]), const([1]), shrink_axis_mask=1),
+    op("StridedSlice", CUBE, array([1]), array([3]), array([1])),
+    op("StridedSliceGrad", const([5, 6]), *key([4, 1], [0, 6], [-3, 2]), floats(2, 3)),
+    op("StridedSliceGrad", const([5]), *key([3], [1], [1]), floats(0)),
+    op("StridedSliceGrad", const([5]), *key([0], [2], [1]), floats(3)),
+    op(
+        "StridedSliceGrad",
+        const([3, 2]),
+        array([-2]),
+        array([0]),
+        const([1]),
+        floats(2),
+        shrink_axis_mask=1,
+    ),
+    op("TensorStridedSliceUpdate", CUBE, *key([0, 3], [3, 0], [2, -2]), floats(2, 1, 5)),
+    op(
+        "TensorStridedSliceUpdate",
+        WORDS,
+        array([1]),
+        array([2]),
+        const([1]),
+        array("z"),
+        shrink_axis_mask=1,
+    ),
+    op("TensorStridedSliceUpdate", floats(4), *key([0], [2], [1]), floats(3)),
+]
+
+FILLING = [
+    op("Fill", const([2, 3]), floats()),
+    op("Fill", longs([2]), array("x")),
+    op("Fill", array([2, -1]), floats()),
+    op("Empty", const([2, 3]), dtype="int32", init=True),
+    op("ZerosLike", array([NAN, 1])),
+    op("ZerosLike", WORDS),
+    op("OnesLike", bools(2)),
+    op("OneHot", array([0, -1, 2, 3]), const(3), array(1.0), array(-1.0)),
+    op("OneHot", ints(2, 2, dtype="uint8", low=0), const(9), array("y"), array("n"), axis=1),
+    op("OneHot", array([0]), const(-1), const(1), const(0)),
+    op("Tile", floats(2, 3), const([2, 3])),
+    op("Tile", floats(2, 3), const([0, 1])),
+    op("Tile", floats(2, 3), const([2])),
+    op("Pad", floats(2, 3), const([[1, 0], [2, 1]])),
+    op("Pad", WORDS, const([[0, 1], [1, 0]])),
+    op("Pad", floats(2), const([[-1, 0]])),
+    op("PadV2", floats(0, 2), const([[1, 1], [0, 1]]), floats()),
+    op("MirrorPad", floats(2, 3), const([[1, 1], [2, 0]]), mode="REFLECT"),
+    op("MirrorPad", floats(2, 3), const([[2, 1], [0, 3]]), mode="SYMMETRIC"),
+    op("MirrorPad", floats(2), const([[2, 0]]), mode="REFLECT"),
+    op("MirrorPadGrad", floats(4, 6), const([[1, 1], [2, 1]]), mode="REFLECT"),
+    op("MirrorPadGrad", floats(5, 4), const([[2, 1], [0, 2]]), mode="SYMMETRIC"),
+]
+
+INDEXING = [
+    op("Gather", WORDS, array([1, 1, 0])),
+    op("GatherV2", CUBE, longs([[4, 0], [1, 1]]), const(-1)),
+    op("GatherV2", CUBE, array(2, "int16"), const(1)),
+    op("GatherV2", CUBE, ints(3, 2, low=0, high=5), const(2), batch_dims=1),
+    op("GatherV2", CUBE, ints(3, 2, low=0, high=4), const(1), batch_dims=-1),
+    op("GatherV2", CUBE, ints(0), const(1)),
+    op("GatherV2", CUBE, array([0, -1]), const(0)),
+    op("GatherV2", CUBE, array([[0], [4], [0]]), const(1), batch_dims=1),
+    op("GatherV2", floats(0, 2), array([0]), const(0)),
+    op("GatherNd", CUBE, longs([[[2, 3]], [[0, 1]]])),
+    op("GatherNd", floats(2, 3), ints(2, 0)),
+    op("GatherNd", CUBE, array([[0, 4]])),
+    op("GatherNd", CUBE, array([[0, 4], [1, 1]]), bad_indices_policy="IGNORE"),
+    op("ScatterNd", array([[1, 0], [1, 0], [0, 2]]), floats(3, 2), const([2, 3, 2])),
+    op("ScatterNd", array([[1], [1]]), array([True, True]), const([3])),
+    op("ScatterNd", array([[3]]), floats(1), const([3])),
+    op("ScatterNd", array([[3], [1]]), floats(2), const([3]), bad_indices_policy="IGNORE"),
+    op("ScatterNd", ints(0, 1), floats(0), const([3])),
+    op("ScatterNd", array([1, 2]), floats(2), const([3])),
+    op("ScatterNd", array([1, 2]), floats(), const([3, 3])),
+    op("ScatterNd", array([[1]]), floats(1, 3), const([3, 2])),
+    op("ScatterNdNonAliasingAdd", floats(3), array([[1], [1]]), floats(2)),
+    op("TensorScatterUpdate", WORDS, array([[1, 2]]), array(["z"])),
+    op("TensorScatterUpdate", floats(3, 3), array([1, 2]), floats()),
+    op("TensorScatterUpdate", floats(3, 3), array([1]), floats(3)),
+    op("TensorScatterAdd", floats(3, 2), longs([[2], [2]]), floats(2, 2)),
+    op("TensorScatterSub", ints(3, dtype="uint8", low=0), array([[0]]), array([200], "uint8")),
+    op("TensorScatterMin", floats(3), array([[0], [0], [2]]), floats(3, seed=1)),
+    op("TensorScatterMax", floats(3), array([[0], [0], [2]]), floats(3, seed=1)),
+    op("InplaceUpdate", op("Neg", floats(3, 2)), array([-1, 3]), floats(2, 2)),
+    op("InplaceAdd", op("Neg", floats(3, 2)), array([1, 1]), floats(2, 2)),
+    op("InplaceSub", op("Neg", floats(3, 2)), array([2]), floats(1, 2)),
+]
+
+REORDERING = [
+    op("Reverse", floats(2, 3), const([False, True])),
+    op("ReverseV2", CUBE, const([-1, 0])),
+    op("ReverseV2", CUBE, const([1, -2])),
+    op("ReverseSequence", CUBE, longs([0, 3, 2, 1, 3]), seq_dim=0, batch_dim=2),
+    op("ReverseSequence", floats(2, 3), array([4, 1]), seq_dim=1),
+    op("Roll", CUBE, const([1, -7, 2]), const([0, -1, 0])),
+    op("Roll", floats(2, 5), longs(-12), const(1)),
+    op("Roll", floats(0, 5), const(1), const(0)),
+    op("InvertPermutation", array([2, 0, 3, 1])),
+    op("InvertPermutation", array([1, 1])),
+    op("UnravelIndex", array([7, 0, 23]), array([2, 3, 4])),
+    op("UnravelIndex", longs(5), longs([2, 3])),
+    op("UnravelIndex", array(6), array([2, 3])),
+]
+
+BLOCKS = [
+    op("SpaceToBatchND", floats(2, 3, 4, 2), const([2, 3]), const([[1, 0], [0, 2]])),
+    op("SpaceToBatchND", floats(1, 3), const([2]), const([[0, 0]])),
+    op("BatchToSpaceND", floats(12, 2, 2, 2), const([2, 3]), const([[1, 0], [0, 2]])),
+    op("BatchToSpaceND", floats(2, 1), const([2]), const([[2, 1]])),
+    op("SpaceToBatch", floats(1, 2, 3, 2), const([[0, 0], [0, 1]]), block_size=2),
+    op("BatchToSpace", floats(4, 1, 2, 2), const([[0, 0], [1, 0]]), block_size=2),
+    op("SpaceToDepth", floats(1, 4, 2, 3), block_size=2),
+    op("SpaceToDepth", floats(1, 4, 3, 3), block_size=2),
+    op("DepthToSpace", floats(2, 1, 2, 8), block_size=2),
+    op("DepthToSpace", floats(1, 1, 1, 6), block_size=2),
+]
+
+DIAGONALS = [
+    op("Diag", array([[1, NAN], [INF, 2]])),
+    op("DiagPart", floats(2, 3, 2, 3)),
+    op("DiagPart", floats(2, 3)),
+    op("MatrixDiag", floats(2, 3)),
+    op("MatrixDiagV2", floats(2, 2), const(-1), const(-1), const(4), floats()),
+    op("MatrixDiagV3", floats(2, 4, 3), const([-1, 2]), const(3), const(4), floats()),
+    op("MatrixDiagV3", floats(2), const(0), const(4), const(2), floats()),
+    op("MatrixDiagV3", floats(2), const(0), const(3), const(3), floats()),
+    op("MatrixDiagV3", floats(2, 3), const([-1, 1]), const(-1), const(-1), floats()),
+    op("MatrixDiagV3", floats(0), const(1), const(-1), const(-1), floats()),
+    op("MatrixDiagPart", CUBE),
+    op("MatrixDiagPart", floats(2, 0, 3)),
+    op("MatrixDiagPartV2", floats(3, 4), const([-2, 1]), floats()),
+    op("MatrixDiagPartV3", CUBE, const([-2, 3]), floats(), align="LEFT_RIGHT"),
+    op("MatrixDiagPartV3", CUBE, const(5), floats()),
+    op("MatrixSetDiag", floats(2, 3, 2), floats(2, 2)),
+    op("MatrixSetDiagV2", floats(3, 3), floats(2), const(1)),
+    op("MatrixSetDiagV3", CUBE, floats(3, 3, 4), const([-1, 1]), align="RIGHT_RIGHT"),
+    op("MatrixSetDiagV3", floats(3, 3), floats(2), const(0)),
+    op("MatrixBandPart", CUBE, longs(1), longs(-1)),
+    op("MatrixBandPart", array([[1, NAN], [INF, 2]]), const(0), const(0)),
+    op("MatrixBandPart", CUBE, array(5), array(0)),
+]
+
+SORTED_ROWS = array([[0, 1, 1, 3, 9], [-INF, 2, 2, 2, INF]])
+PROBES = array([[1, -1, 9, 10, NAN], [2, -INF, INF, 3, 0]])
+SEARCHING = [
+    op("Where", bools(2, 3, 2)),
+    op("Where", array([0, NAN, -0.0, 2])),
+    op("Where", array(True)),
+    op("Where", bools(0, 2)),
+    op("Unique", array([3, 0.0, NAN, -0.0, 3, NAN])),
+    op("Unique", WORDS.ravel(), out_idx="int64"),
+    op("Unique", ints(0)),
+    op("Unique", ints(2, 2)),
+    op("UniqueV2", array([[1, 0, 1], [2, 0, 2]]), const([-1])),
+    op("UniqueWithCounts", longs([5, 1, 5, 5, 2])),
+    op("UniqueWithCountsV2", array([[1, 0], [2, 0], [1, 0]]), const([0])),
+    op("ListDiff", array([1, NAN, 3, 1, 4]), array([3, NAN])),
+    op("ListDiff", WORDS.ravel(), array(["a"]), out_idx="int64"),
+    op("LowerBound", SORTED_ROWS, PROBES),
+    op("UpperBound", SORTED_ROWS, PROBES, out_type="int64"),
+    op("UpperBound", floats(1, 0), floats(1, 2)),
+    op("UpperBound", floats(2, 2), floats(1, 2)),
+]
+
+CASES = [
+    *SHAPES,
+    *JOINING,
+    *SLICING,
+    *FILLING,
+    *INDEXING,
+    *REORDERING,
+    *BLOCKS,
+    *DIAGONALS,
+    *SEARCHING,
+]
