@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from gpusess.errors import InvalidArgumentError
 from gpusess.primitives import elementwise as ew
 from gpusess.primitives.layout import Layout, Shape, row_major
@@ -144,6 +146,9 @@ def _infer_pool(x: Value, *, combiner: str, window: Window) -> tuple[Shape, Dtyp
 def _expand_pool(x: Value, *, combiner: Literal["sum", "max"], window: Window) -> Value:
     rank = len(window.sizes)
     patches = windows(x, window, identity_of(combiner, x.dtype))
+    if combiner == "max" and x.dtype.kind == "f":
+        least = np.finfo(x.dtype).min
+        patches = ew.select(patches > least, patches, least)
     return reduce(combiner, patches, range(1 + rank, 1 + 2 * rank))
 
 
@@ -200,5 +205,8 @@ def conv_filter_gradient(x: Value, y: Value, window: Window, shape: Shape) -> Va
 
 
 def pool(combiner: Literal["sum", "max"], x: Value, window: Window) -> Value:
-    """The sum or maximum of each window, to which the padding adds nothing."""
+    """The sum or maximum of each window, to which the padding adds nothing.
+
+    As in TensorFlow, the maximum skips NaN and is never below the least finite float32 or float64.
+    """
     return ew.cast(POOL(ew.widen(x), combiner=combiner, window=window), x.dtype)

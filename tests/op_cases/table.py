@@ -151,7 +151,9 @@ def build(case):
 
     setup = case.setup and operation(case.setup).name
     last = operation(case.op)
-    return Built(graph.as_graph_def(), feeds, [x.name for x in last.outputs] or [last.name], setup)
+    graph_def = graph.as_graph_def()
+    graph_def.ClearField("versions")  # TensorFlow runs its retired ops only in old graphs.
+    return Built(graph_def, feeds, [x.name for x in last.outputs] or [last.name], setup)
 
 
 def digest(case):
