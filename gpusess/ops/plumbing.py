@@ -11,7 +11,8 @@ from gpusess.ops import effects
 from gpusess.ops.arguments import require
 from gpusess.ops.registry import NodeContext, op
 from gpusess.ops.state import access
-from gpusess.primitives import Array, Value
+from gpusess.ops.text.printing import first_elements
+from gpusess.primitives import Value
 from gpusess.tensor_shape import TensorShape
 
 _NAMES_IN_MESSAGES = {"float32": "float", "float64": "double", "float16": "half"}
@@ -28,19 +29,12 @@ def placeholder(*, node: NodeContext, dtype: DType, shape: TensorShape) -> NoRet
     raise InvalidArgumentError.of(message)
 
 
-def _summary(array: Array, limit: int) -> str:
-    items = array.reshape(-1).tolist()
-    shown = items if limit < 0 else items[:limit]
-    words = [x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in shown]
-    return f"[{' '.join(words)}{'...' if len(shown) < len(items) else ''}]"
-
-
 @op("Assert", anywhere=True)
 def assert_(condition: Value, data: list[Value], *, summarize: int) -> None:
     require(condition.ndim == 0, f"the condition must be a scalar, got {list(condition.shape)}")
     effects.check(
         condition,
-        lambda: "assertion failed: " + " ".join(_summary(x.array, summarize) for x in data),
+        lambda: "assertion failed: " + " ".join(first_elements(x.array, summarize) for x in data),
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpusess.errors import InternalError, InvalidArgumentError, OpError
+from gpusess.errors import InternalError, InvalidArgumentError, OpError, ResourceExhaustedError
 from gpusess.ops.resources import Variable
 from gpusess.primitives import Value
 from gpusess.runtime.nodes import Kind
@@ -63,14 +63,17 @@ class Executor:
         slots[: len(feeds)] = feeds
         instructions = self.plan.instructions
         position, end = 0, len(instructions)
-        while position < end:
-            poll()
-            if instructions[position].kind is Kind.HOST:
-                self._run_on_host(instructions[position], slots)
-                position += 1
-            else:
-                position = self._run_segment(position, slots, poll)
-        return self._results(slots, feeds)
+        try:
+            while position < end:
+                poll()
+                if instructions[position].kind is Kind.HOST:
+                    self._run_on_host(instructions[position], slots)
+                    position += 1
+                else:
+                    position = self._run_segment(position, slots, poll)
+            return self._results(slots, feeds)
+        except MemoryError as error:
+            raise ResourceExhaustedError.of(f"out of memory: {error}") from error
 
     def _run_on_host(self, instruction: Instruction, slots: list[Any]) -> None:
         inputs = []

@@ -62,6 +62,17 @@ def flatten(
 Edges = Callable[[], tuple[list[Port], list[Node]]]
 
 
+class LazyEdges(NamedTuple):
+    """A NodeDef's edges. Looking one up makes the node at its other end a part of the plan."""
+
+    input_count: int
+    input: Callable[[int], Port]
+    controls: Callable[[], list[Node]]
+
+    def __call__(self) -> tuple[list[Port], list[Node]]:
+        return [self.input(i) for i in range(self.input_count)], self.controls()
+
+
 class Builder:
     """Collects nodes, and looks up their edges."""
 
@@ -115,7 +126,7 @@ class Scope:
         self.builder = builder
         self.depth = depth
 
-    def lower(self, node: Node, edges: Edges) -> Expansion:
+    def lower(self, node: Node, edges: LazyEdges) -> Expansion:
         if node.signature is None:
             node.kind = Kind.MISSING
         elif node.type in functional.EXPANSIONS:
@@ -171,13 +182,12 @@ class _GraphScope(Scope):
         if op not in self._expansions:
             dtypes = [tensor.dtype for tensor in op.outputs]
             node = Node(op.name, op.type, dtypes, op, op.device, op.signature, op.node_def.attr, op)
-            self._expansions[op] = self.lower(
-                node,
-                lambda: (
-                    list(map(self.port, op.inputs)),
-                    list(map(self._control, op.control_inputs)),
-                ),
+            edges = LazyEdges(
+                len(op.inputs),
+                lambda index: self.port(op.inputs[index]),
+                lambda: list(map(self._control, op.control_inputs)),
             )
+            self._expansions[op] = self.lower(node, edges)
         return self._expansions[op]
 
 
@@ -218,10 +228,12 @@ class FunctionScope(Scope):
             reference = definition.input[0]
         return self._parameters.get(reference) == index
 
-    def effects(self) -> list[Node]:
+    def effects(self, only_declared: bool) -> list[Node]:
         """The nodes that must run whichever results are used."""
         names = sorted(self._function.control_ret.values())
-        if not names and not any(node.op == "Enter" for node in self._definitions.values()):
+        if names or only_declared:
+            return [self._expand(name).done() for name in names]
+        if not any(node.op == "Enter" for node in self._definitions.values()):
             # Functions from before control_ret ran all their stateful nodes.
             signatures = {
                 name: self.builder.graph.signature(node.op)
@@ -251,10 +263,15 @@ class FunctionScope(Scope):
             return attrs
         return {key: self._attrs.get(attr.placeholder, attr) for key, attr in attrs.items()}
 
-    def _edges(self, definition: Message) -> tuple[list[Port], list[Node]]:
-        inputs = [self._port(name) for name in definition.input if name[:1] != "^"]
-        controls = [self._expand(name[1:]).done() for name in definition.input if name[:1] == "^"]
-        return inputs, controls if inputs or controls else [self._pivot]
+    def _edges(self, definition: Message) -> LazyEdges:
+        references = list(definition.input)
+        inputs = [name for name in references if name[:1] != "^"]
+
+        def controls() -> list[Node]:
+            named = [self._expand(name[1:]).done() for name in references if name[:1] == "^"]
+            return named if references else [self._pivot]
+
+        return LazyEdges(len(inputs), lambda index: self._port(inputs[index]), controls)
 
     def _expand(self, name: str) -> Expansion:
         if name not in self._expansions:
@@ -283,6 +300,6 @@ class FunctionScope(Scope):
         node = Node(
             full_name, definition.op, dtypes, caller.origin, device, signature, attrs, identity
         )
-        expansion = self.lower(node, lambda: self._edges(definition))
+        expansion = self.lower(node, self._edges(definition))
         node.frame_name = self._prefix.encode() + node.frame_name
         return expansion

@@ -14,23 +14,31 @@ from gpusess.formats.schema import Message
 from gpusess.runtime.nodes import Node, Port
 
 if TYPE_CHECKING:
-    from gpusess.runtime.flatten import Edges, FunctionScope, Scope
+    from gpusess.runtime.flatten import FunctionScope, LazyEdges, Scope
+
+_LOWERED = "_lower_using_switch_merge"
 
 
 class _Functional:
     """What the expansions share: they start after all inputs, and end after all effects."""
 
-    def __init__(self, scope: Scope, node: Node, edges: Edges) -> None:
+    def __init__(self, scope: Scope, node: Node, edges: LazyEdges) -> None:
         assert node.signature
         self.scope, self.node, self.signature = scope, node, node.signature
         self._made: dict[str, Node] = {}
-        outer = functools.cache(edges)
-        self.inputs = [
-            Port(self.add(f"input_{i}", "Identity", [dtype], lambda i=i: [outer()[0][i]]))
-            for i, dtype in enumerate(self.signature.dtypes(node.attrs, self.signature.inputs))
-        ]
+        self.edges = edges
+        self.input_dtypes = self.signature.dtypes(node.attrs, self.signature.inputs)
+        if edges.input_count != len(self.input_dtypes):
+            message = f"expected {len(self.input_dtypes)} inputs, got {edges.input_count}"
+            raise node.blame(InvalidArgumentError.of(message))
+        # TensorFlow turns such a node into Switches too, and then prunes what is not needed.
+        self.is_pruned = _LOWERED in node.attrs and node.attrs[_LOWERED].b
+        awaited = range(len(self.input_dtypes))[: 1 if self.is_pruned else None]
         self.started = self.add(
-            "started", "NoOp", [], controls=lambda: [x.node for x in self.inputs] + outer()[1]
+            "started",
+            "NoOp",
+            [],
+            controls=lambda: [self.argument(i).node for i in awaited] + edges.controls(),
         )
         # A Switch needs data to carry, and a function need not have any.
         self.token = Port(self.token_after("token", lambda: [self.started]))
@@ -72,7 +80,10 @@ class _Functional:
     def effects_end(self, name: str, body: FunctionScope, pivot: Node) -> Node:
         """A token that is alive with the pivot, even if the function has dead branches."""
         trigger = self.add(
-            f"{name}_effects", "ControlTrigger", [], controls=lambda: [pivot, *body.effects()]
+            f"{name}_effects",
+            "ControlTrigger",
+            [],
+            controls=lambda: [pivot, *body.effects(only_declared=self.is_pruned)],
         )
         return self.token_after(name, lambda: [pivot, trigger])
 
@@ -80,9 +91,12 @@ class _Functional:
         return self.signature.attr(self.node.attrs, name)
 
     def argument(self, index: int) -> Port:
-        if index >= len(self.inputs):
+        if index >= len(self.input_dtypes):
             raise InvalidArgumentError.of("the function takes more arguments than it was given")
-        return self.inputs[index]
+        dtype = self.input_dtypes[index]
+        return Port(
+            self.add(f"input_{index}", "Identity", [dtype], lambda: [self.edges.input(index)])
+        )
 
     def output(self, index: int) -> Port:
         dtype, name = self.node.dtypes[index], f"output_{index}"
@@ -118,11 +132,11 @@ class Branches(_Functional):
     """If and Case. An index outside a Case's branches takes the last, as `_SwitchN` does."""
 
     def build(self) -> Node:
-        self.selector = self.inputs[0]
+        self.selector = self.argument(0)
         if self.node.type.endswith("If"):
             self.functions = [self.attr("else_branch").func, self.attr("then_branch").func]
             self.selector = Port(
-                self.add("truth", "_Truth", [dtypes.bool], lambda: self.inputs[:1])
+                self.add("truth", "_Truth", [dtypes.bool], lambda: [self.argument(0)])
             )
         else:
             self.functions = list(self.attr("branches").list.func)

@@ -62,7 +62,7 @@ class Segment:
         if wiring.outputs:
             outputs, outputs_on_host = zip(*wiring.outputs, strict=True)
             self.program = self.device.compile(
-                Function(tuple(parameters), outputs, tuple(on_host), outputs_on_host)
+                Function(tuple(parameters), outputs, tuple(on_host), outputs_on_host, trace.origins)
             )
 
     def run(self, slots: list[Any], contents: list[Any]) -> bool:

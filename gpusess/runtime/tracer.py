@@ -51,6 +51,7 @@ class Trace(Walker):
         self.written_slots: dict[int, Any] = {}
         self.written_variables: dict[Variable, Value] = {}
         self.checks: list[Value] = []
+        self.origins: dict[Value, str] = {}  # The node that each op's output came from.
         self._writes: list[tuple[Variable, Value]] = []  # In order, to undo an interrupted op's.
         self._parameters: dict[Variable, Value] = {}
         self._known: dict[Value, Value] = {}  # The contents of the pinned parameters.
@@ -74,8 +75,16 @@ class Trace(Walker):
                     continue
                 self.steps_next |= self.end == self.start and not self.written_slots
                 return
-            if instruction.kind is Kind.LOOP_END and self._unrolled > MAX_UNROLLED_OPS:
+            if instruction.kind is Kind.OP:
+                self._note_origins(instruction)
+            elif instruction.kind is Kind.LOOP_END and self._unrolled > MAX_UNROLLED_OPS:
                 return
+
+    def _note_origins(self, instruction: Instruction) -> None:
+        for slot in instruction.outputs:
+            output = self.written_slots[slot]
+            if type(output) is Value and not output.is_constant:
+                self.origins.setdefault(output, instruction.node.name)
 
     def _pin(self, instruction: Instruction, needed: Value) -> bool:
         """Take as known the instruction's inputs that a value comes from, if they are small inputs

@@ -1,0 +1,1 @@
+"""Strings, hashes, tables and Example parsing. A string is `bytes` in an array of objects."""

@@ -1,0 +1,159 @@
+"""From the features of parsed Examples to dense, sparse and ragged tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from gpusess.errors import InvalidArgumentError, UnimplementedError
+from gpusess.formats.schema import Message, message_class
+from gpusess.ops.arguments import require
+from gpusess.ops.text.arrays import as_sparse, elements, flattened, row_splits
+from gpusess.primitives import Array, Dtype
+from gpusess.tensor_shape import TensorShape
+
+_KINDS = {
+    np.dtype(object): "bytes_list",
+    np.dtype("f4"): "float_list",
+    np.dtype("i8"): "int64_list",
+}
+
+FeatureMap: TypeAlias = Mapping[str, Message]
+Row: TypeAlias = Sequence[Any]
+
+
+class Outputs(NamedTuple):
+    """The first outputs of every parsing op, in their order."""
+
+    sparse_indices: list[Array]
+    sparse_values: list[Array]
+    sparse_shapes: list[Array]
+    dense_values: list[Array]
+
+    def add_sparse(self, indices: Array, values: Array, shape: Array, is_batch: bool) -> None:
+        self.sparse_indices.append(indices if is_batch else indices[:, 1:])
+        self.sparse_values.append(values)
+        self.sparse_shapes.append(shape if is_batch else shape[1:])
+
+
+def parse(message_name: str, serialized: Array) -> list[Message]:
+    require(serialized.ndim <= 1, f"serialized has shape {list(serialized.shape)}, of rank over 1")
+    try:
+        return list(map(message_class(message_name).FromString, elements(serialized)))
+    except DecodeError:
+        raise InvalidArgumentError.of(f"Could not parse the input as {message_name}") from None
+
+
+def as_keys(keys: Array | Iterable[Array | bytes]) -> list[str]:
+    """Feature names, from a vector, a list of scalars or an attribute."""
+    listed = elements(keys) if isinstance(keys, np.ndarray) else keys
+    return [(x if isinstance(x, bytes) else x.item()).decode(errors="replace") for x in listed]
+
+
+def paired(keys: Sequence[str], *settings: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
+    if any(len(setting) != len(keys) for setting in settings):
+        raise InvalidArgumentError.of(f"the keys {keys} do not each have a type, shape or default")
+    return zip(keys, *settings, strict=True)
+
+
+def values_of(features: Iterable[Message | None], key: str, dtype: Dtype) -> list[Row | None]:
+    """Each feature's values, or None if it is absent or of no kind."""
+    if dtype not in _KINDS:
+        raise UnimplementedError.of(f"features of type {dtype} are not supported")
+    wanted = _KINDS[dtype]
+    rows: list[Row | None] = []
+    for feature in features:
+        kind = None if feature is None else feature.WhichOneof("kind")
+        if kind not in (wanted, None):
+            raise InvalidArgumentError.of(
+                f"Key: {key}, Index: {len(rows)}. Data types don't match: "
+                f"expected a {wanted}, got a {kind}"
+            )
+        rows.append(getattr(feature, kind).value[:] if kind else None)
+    return rows
+
+
+def _column(examples: Sequence[FeatureMap], key: str, dtype: Dtype) -> list[Row | None]:
+    return values_of([features.get(key) for features in examples], key, dtype)
+
+
+def or_empty(rows: Iterable[Row | None]) -> list[Row]:
+    return [row or () for row in rows]
+
+
+def require_counts(rows: Sequence[Row], key: str, count: int) -> None:
+    for index, row in enumerate(rows):
+        if len(row) != count:
+            raise InvalidArgumentError.of(
+                f"Key: {key}, Index: {index}. Number of values != expected: "
+                f"got {len(row)}, but the shape has {count}"
+            )
+
+
+def padded(rows: Sequence[Row], width: int, fill: Any, dtype: Dtype) -> Array:
+    result = np.empty((len(rows), width), dtype)
+    result.fill(fill)
+    for target, row in zip(result, rows, strict=True):
+        target[: len(row)] = np.array(row, dtype)
+    return result
+
+
+def _fixed_length(rows: list[Row | None], key: str, shape: Sequence[Any], default: Array) -> Array:
+    if default.size and default.shape != tuple(shape):
+        raise InvalidArgumentError.of(
+            f"the default of {key} has shape {list(default.shape)}, not {list(shape)}"
+        )
+    if not default.size and None in rows:
+        raise InvalidArgumentError.of(f"Feature: {key} is required but could not be found.")
+    filled = [elements(default) if row is None else row for row in rows]
+    require_counts(filled, key, math.prod(shape))
+    return np.array(filled, default.dtype).reshape(len(rows), *shape)
+
+
+def _variable_length(rows: list[Row], key: str, step_shape: Sequence[Any], fill: Array) -> Array:
+    require(fill.size == 1, f"the padding of {key} must be one element, got {fill.size}")
+    step = math.prod(step_shape)
+    require(
+        step and not any(len(row) % step for row in rows),
+        f"Key: {key}. The number of values is not a multiple of {step}",
+    )
+    width = max(map(len, rows), default=0)
+    matrix = padded(rows, width, fill.item(), fill.dtype)
+    return matrix.reshape(len(rows), width // step, *step_shape)
+
+
+def sparse_and_dense(
+    examples: Sequence[FeatureMap],
+    is_batch: bool,
+    sparse: Iterable[tuple[str, Dtype]],
+    dense: Iterable[tuple[str, TensorShape, Array]],
+) -> Outputs:
+    outputs = Outputs([], [], [], [])
+    for key, dtype in sparse:
+        outputs.add_sparse(*as_sparse(or_empty(_column(examples, key, dtype)), dtype), is_batch)
+    for key, shape, default in dense:
+        dims, rows = shape.dims, _column(examples, key, default.dtype)
+        if dims is None or None in dims[1:]:
+            raise InvalidArgumentError.of(f"the shape of {key} is {shape}, which is not known")
+        if None in dims:
+            values = _variable_length(or_empty(rows), key, dims[1:], default)
+        else:
+            values = _fixed_length(rows, key, dims, default)
+        outputs.dense_values.append(values if is_batch else values[0, ...])
+    return outputs
+
+
+def ragged(
+    examples: Sequence[FeatureMap], wanted: Iterable[tuple[str, Dtype, Dtype]]
+) -> tuple[list[Array], list[Array]]:
+    """The values and the row splits of each feature."""
+    values, splits = [], []
+    for key, dtype, splits_dtype in wanted:
+        rows = or_empty(_column(examples, key, dtype))
+        values.append(flattened(rows, dtype))
+        splits.append(row_splits(rows, splits_dtype))
+    return values, splits
