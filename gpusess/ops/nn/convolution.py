@@ -56,6 +56,9 @@ def convolve(
         explicit_paddings=explicit_paddings,
         data_format=data_format,
     )
+    if x.size == 0 and filters.shape[-2]:  # There may be no channels to divide into groups.
+        shape = (x.shape[0], *window.positions(x.shape[1:-1]), filters.shape[-1])
+        return in_format(p.zeros(shape, x.dtype), data_format)
     return in_format(p.conv(x, filters, window), data_format)
 
 

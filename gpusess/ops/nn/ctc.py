@@ -112,6 +112,7 @@ def ctc_loss(
     rows = _label_rows(label_indices, label_values, batch)
     losses, gradient = np.zeros(batch, logits.dtype), np.zeros_like(logits)
     for entry, (sequence, row) in enumerate(zip(_sequences(logits, lengths), rows, strict=True)):
+        require(row.size, f"Labels length is zero in batch {entry}")
         labels = row[row < classes - 1]  # Larger ones pad the end of a row.
         require(
             (labels >= 0).all() and np.array_equal(labels, row[: len(labels)]),
@@ -174,8 +175,8 @@ def _advance(beam: list[_Prefix], emissions: Array, width: int) -> list[_Prefix]
         in_label = prefix.ending_in_label
         if prefix.parent in before:
             total, in_blank = before[prefix.parent]
-            is_repeat = prefix.label == prefix.parent.label
-            in_label = np.logaddexp(in_label, in_blank if is_repeat else total)
+            from_parent = in_blank if prefix.label == prefix.parent.label else total
+            in_label = np.logaddexp(in_label, from_parent)
         prefix.score(before[prefix][0] + emissions[-1], in_label + emissions[prefix.label])
 
     arrival = itertools.count()  # Breaks ties, for prefixes have no order.
@@ -188,9 +189,8 @@ def _advance(beam: list[_Prefix], emissions: Array, width: int) -> list[_Prefix]
     for prefix, (total, in_blank) in before.items():
         if prefix in dropped or not total > threshold():
             continue
-        scores = emissions[:-1] + np.where(
-            np.arange(len(emissions) - 1) == prefix.label, in_blank, total
-        )
+        is_repeat = np.arange(len(emissions) - 1) == prefix.label
+        scores = emissions[:-1] + np.where(is_repeat, in_blank, total)
         promising = np.flatnonzero(scores > threshold()).tolist()
         for label in sorted({*promising, *prefix.children}):
             child = prefix.children.setdefault(label, _Prefix(prefix, label))

@@ -101,10 +101,13 @@ class Range(NamedTuple):
         is_empty = p.absolute(step) < np.finfo(np.float32).tiny
         return p.select(is_empty, self.low, round_half_away(self.low / step) * step)
 
+    def _width_with_last_step(self, dtype: DTypeLike) -> Value:
+        return double(self.width) * ((_steps(dtype) + 1) / _steps(dtype))
+
     def unclamped_code(self, x: Value | float, dtype: DTypeLike) -> Value:
         """The int64 code of a float, worked out in double precision."""
         value = double(x) if isinstance(x, Value) else p.constant(x, np.float64)
-        scale = _steps(dtype) / double(self.width)
+        scale = (_steps(dtype) + 1) / self._width_with_last_step(dtype)
         above_low = round_half_away(value * scale) - round_half_away(double(self.low) * scale)
         return p.cast(p.select(p.equal(self.width, 0), 0, above_low), np.int64) + limits(dtype)[0]
 
@@ -113,7 +116,7 @@ class Range(NamedTuple):
 
     def value(self, codes: Value) -> Value:
         """The float of a code, worked out in double precision."""
-        step = double(self.width) / _steps(codes.dtype)
+        step = self._width_with_last_step(codes.dtype) / (_steps(codes.dtype) + 1)
         above_low = (double(codes) - limits(codes.dtype)[0]) * step
         return single(double(self._rounded_low(single(step))) + above_low)
 
