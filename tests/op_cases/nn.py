@@ -105,6 +105,7 @@ POOLING = [
     op("MaxPool", IMAGE, ksize=[1, 2, 2, 2], strides=[1, 1, 1, 2], padding="VALID"),
     op("MaxPool", IMAGE, ksize=[1, 0, 1, 1], **VALID),
     op("MaxPool", floats(0, 4, 4, 1), **POOL),
+    op("MaxPool", WITH_NAN, ksize=[1, 1, 2, 1], **VALID),
     op("MaxPoolV2", IMAGE, *WINDOW, padding="VALID"),
     op("MaxPool3D", VOLUME, **POOL_3D),
     op("AvgPool", IMAGE, **POOL),

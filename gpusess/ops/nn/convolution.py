@@ -122,7 +122,7 @@ def convolve_backprop_input(
     require_rank(filters, input_rank(node), "filter")
     sizes = _shape_from(node, input_sizes, "input_sizes")
     if len(sizes) == 2 and node.type == "Conv2DBackpropInput":  # Only the height and the width.
-        shape = (gradient.shape[0], *sizes, filters.shape[2])
+        shape: Shape = (gradient.shape[0], *sizes, filters.shape[2])
     else:
         shape = per_axis(sizes, input_rank(node), data_format, "input_sizes")
     filters = p.reshape(filters, _grouped_filter_shape(node, filters.shape, shape[-1]))

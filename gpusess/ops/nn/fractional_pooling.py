@@ -64,12 +64,14 @@ class _Windows:
 
     def gather(self, x: Array) -> Array:
         """`[batch, rows, columns, cells, channels]`."""
-        return x.reshape(x.shape[0], x.shape[1] * x.shape[2], x.shape[3]).take(self.cells, axis=1)
+        flat = x.reshape(x.shape[0], x.shape[1] * x.shape[2], x.shape[3])
+        patches: Array = flat.take(self.cells, axis=1)
+        return patches
 
     def spread(self, shares: Array, shape: Shape) -> Array:
         """The transpose of `gather`."""
         totals = np.zeros((shape[0], shape[1] * shape[2], shape[3]), shares.dtype)
-        np.add.at(totals, (slice(None), self.cells), shares)
+        np.add.at(totals.swapaxes(0, 1), self.cells, np.moveaxis(shares, 0, 3))
         return totals.reshape(shape)
 
     def checked(self, gradient: Array) -> Array:

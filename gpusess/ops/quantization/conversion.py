@@ -103,7 +103,7 @@ def _used_range(codes: Value, bounds: Range) -> Range:
 
 def _to_eight_bits(codes: Value, old: Range, new: Range, node: NodeContext) -> Value:
     require_supported(
-        (codes.dtype, node.output_dtypes[0].storage) == (np.int32, np.uint8),
+        codes.dtype == np.int32 and node.output_dtypes[0].storage == np.uint8,
         "requantizing other than from qint32 to quint8",
     )
     one = 1 << _FRACTION_BITS
