@@ -190,4 +190,61 @@ COUNTS = [
     op("RaggedCountSparseOutput", SPLITS[1], array([1, 2, 0, 2, 2]), ints(5), binary_output=False),
 ]
 
-CASES = [*STRUCTURE, *ARITHMETIC, *SEGMENTS, *SETS, *RAGGED, *COUNTS]
+FEATURES = *columns(WORDS, NUMBERS), [longs([[5], [6], [-7]]), array([["x", ""]] * 3)]
+CROSSES = [
+    op(
+        "SparseCross",
+        *FEATURES,
+        hashed_output=False,
+        num_buckets=0,
+        hash_key=0,
+        out_type="string",
+        internal_type="int64",
+    ),
+    op(
+        "SparseCross",
+        *FEATURES,
+        hashed_output=True,
+        num_buckets=100,
+        hash_key=-3,
+        out_type="int64",
+        internal_type="int64",
+    ),
+    op("SparseCrossV2", *FEATURES, array("+")),
+    op("SparseCrossV2", *columns(WORDS), [longs([[5]])], array("+")),
+    op("SparseCrossHashed", *FEATURES, longs(0), array(False), longs([1, -2])),
+    op("SparseCrossHashed", *FEATURES, longs(1000), array(True), longs([1, -2])),
+    *(
+        op(
+            "RaggedCross",
+            [longs([1, 2, 3, 4, 5])],
+            SPLITS[1:],
+            *FEATURES,
+            input_order="SDRDS",
+            hashed_output=dtype == "int64",
+            num_buckets=0,
+            hash_key=11,
+            out_values_type=dtype,
+            out_row_splits_type="int64",
+        )
+        for dtype in ("string", "int64")
+    ),
+]
+
+SERIALIZED = [
+    op("SerializeSparse", *A),
+    op("SerializeManySparse", *A),
+    op("SerializeManySparse", *SHUFFLED),
+    op("DeserializeSparse", op("SerializeSparse", *WORDS), dtype="string"),
+    op("DeserializeSparse", op("SerializeSparse", *A), dtype="int32"),
+    op(
+        "DeserializeManySparse",
+        op(
+            "Pack",
+            [op("SerializeSparse", *A), op("SerializeSparse", *sparse([[4, 0]], [1.0], [6, 1]))],
+        ),
+        dtype="float32",
+    ),
+]
+
+CASES = [*STRUCTURE, *ARITHMETIC, *SEGMENTS, *SETS, *RAGGED, *COUNTS, *CROSSES, *SERIALIZED]

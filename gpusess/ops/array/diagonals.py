@@ -107,6 +107,14 @@ def _padding(given: Value | None, like: Value) -> Value:
     return given
 
 
+def _extent(given: Value | None, name: str) -> int:
+    """-1 if it is to be inferred."""
+    if given is None:
+        return -1
+    require_rank(given, 0, name)
+    return static_int(given, name)
+
+
 def _require_packing(diagonal: Value, expected: Shape) -> None:
     require(
         diagonal.shape == expected,
@@ -128,8 +136,7 @@ def matrix_diag(
     lowest, highest = _band_limits(k)
     fewest_rows = diagonal.shape[-1] - min(highest, 0)
     fewest_columns = diagonal.shape[-1] + max(lowest, 0)
-    rows = -1 if num_rows is None else static_int(num_rows, "num_rows")
-    columns = -1 if num_cols is None else static_int(num_cols, "num_cols")
+    rows, columns = _extent(num_rows, "num_rows"), _extent(num_cols, "num_cols")
     if rows == columns == -1:
         rows = columns = max(fewest_rows, fewest_columns)
     rows = fewest_rows if rows == -1 else rows

@@ -13,8 +13,8 @@ from gpusess.ops.arguments import (
     static_int,
     static_shape,
 )
+from gpusess.ops.containers import items
 from gpusess.ops.registry import op
-from gpusess.ops.resources import Composite
 from gpusess.primitives import Dtype, Value
 
 
@@ -31,8 +31,8 @@ def empty(shape: Value, *, dtype: Dtype) -> Value:
 
 
 @op("ZerosLike")
-def zeros_like(x: Value | Composite) -> Value | Composite:
-    return x.zeros_like() if isinstance(x, Composite) else p.zeros(x.shape, x.dtype)
+def zeros_like(x: items.Item) -> items.Item:
+    return items.zeros_like(x)
 
 
 @op("OnesLike")

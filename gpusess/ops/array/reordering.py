@@ -18,7 +18,7 @@ def reverse(x: Value, dims: Value) -> Value:
 
 @op("ReverseV2")
 def reverse_v2(x: Value, axis: Value) -> Value:
-    if x.ndim == 0 or x.size == 0:
+    if x.ndim == 0:
         return x
     require_rank(axis, 1, "axis")
     axes = [p.normalize_axis(given, x.ndim) for given in static_ints(axis, "axis")]

@@ -180,6 +180,8 @@ def _spread(part: Value, selection: Selection, shape: Sequence[int]) -> Value:
 
 def write_selection(x: Value, selection: Selection, part: Value) -> Value:
     """`x` with the selection replaced by `part`, which is broadcast to it."""
+    if 0 in selection.shape:
+        return x
     surplus = part.ndim - len(selection.shape)
     if surplus > 0 and set(part.shape[:surplus]) == {1}:
         part = p.reshape(part, part.shape[surplus:])

@@ -70,6 +70,7 @@ def sparse_extremum(
     node: NodeContext,
 ) -> tuple[Array, Array]:
     indices, values, _ = _align((a_indices, a_values, a_shape), (b_indices, b_values, b_shape))
+    coordinates.require_inside(indices, a_shape)
     choose = np.maximum if node.type == "SparseSparseMaximum" else np.minimum
     return indices, choose(*values)
 
@@ -79,7 +80,7 @@ def _reduce(x: Sparse, axes: Array, keep_dims: bool, op_type: str) -> Sparse:
     require_sparse(*x)
     indices, values, shape = x
     require(axes.ndim <= 1, f"reduction_axes must be a vector, got shape {list(axes.shape)}")
-    is_kept = np.ones(shape.size, bool)
+    is_kept = np.ones(len(coordinates.dense_shape(shape)), bool)
     is_kept[[p.normalize_axis(axis, shape.size) for axis in axes.reshape(-1).tolist()]] = False
     if keep_dims:
         indices, shape = indices * is_kept, np.where(is_kept, shape, 1)

@@ -43,7 +43,8 @@ def _reject_first(indices: Array, is_bad: Array, problem: str) -> None:
 def require_inside(indices: Array, shape: Array) -> None:
     is_outside = (indices < 0) | (indices >= shape)
     if is_outside.any():
-        _reject_first(indices, is_outside.any(1), f"is out of bounds for shape {shape.tolist()}")
+        is_bad = np.logical_or.reduce(is_outside, 1)
+        _reject_first(indices, is_bad, f"is out of bounds for shape {shape.tolist()}")
 
 
 def require_ordered(indices: Array, positions: Array) -> None:
@@ -57,7 +58,8 @@ def require_ordered(indices: Array, positions: Array) -> None:
 def flat_positions(indices: Array, shape: Sequence[int]) -> Array:
     """The row-major position of each entry."""
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    return indices.dot(np.array(strides, np.int64))  # type: ignore[no-any-return]
+    positions: Array = indices.dot(np.array(strides, np.int64))
+    return positions
 
 
 def row_major_order(indices: Array) -> Array:
@@ -82,7 +84,9 @@ def run_lengths(starts: Array, total: int) -> Array:
 
 def places_in_runs(lengths: Array) -> Array:
     """`0, 1, ..., n - 1` for each length `n`, joined."""
-    return np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
+    places: Array = np.arange(lengths.sum())
+    places -= np.repeat(lengths.cumsum() - lengths, lengths)
+    return places
 
 
 def group(indices: Array) -> tuple[Array, Array]:

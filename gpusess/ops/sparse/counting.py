@@ -21,7 +21,7 @@ def _rows_of_values(op_type: str, parts: list[Array]) -> tuple[Array, Array, int
         return values, np.arange(len(lengths)).repeat(lengths), len(lengths)
     if op_type == "DenseCountSparseOutput":
         (values,) = parts
-        rows, shape = np.arange(values.size) // max(values.shape[-1:] + (1,)), values.shape
+        rows, shape = np.arange(values.size) // max((1, *values.shape[-1:])), values.shape
     else:
         indices, values, sizes = parts
         coordinates.require_sparse(indices, values, sizes)

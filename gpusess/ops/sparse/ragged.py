@@ -119,8 +119,10 @@ def ragged_to_dense(
 
 @host_op("RaggedGather")
 def ragged_gather(
-    nested_splits: list[Array], values: Array, indices: Array
+    nested_splits: list[Array], values: Array, indices: Array, *, OUTPUT_RAGGED_RANK: int
 ) -> tuple[list[Array], Array]:
+    ragged_rank = len(nested_splits) + indices.ndim - 1
+    require(ragged_rank == OUTPUT_RAGGED_RANK, f"OUTPUT_RAGGED_RANK must be {ragged_rank}")
     nested_lengths, dtype = _nested_lengths(nested_splits, values), nested_splits[0].dtype
     require_indices(indices, len(nested_lengths[0]), "indices")
     gathered = [

@@ -33,7 +33,8 @@ def _row_count(count: Array, name: str) -> int:
 def _normalize(rows: Array, counts: Array, op_type: str) -> Array:
     """Divide each row by the size of its segment, or the root of it, as the op's name says."""
     divisors = counts.astype(rows.dtype).reshape(-1, *[1] * (rows.ndim - 1))
-    return rows / (divisors if "Mean" in op_type else np.sqrt(divisors))
+    normalized: Array = rows / (divisors if "Mean" in op_type else np.sqrt(divisors))
+    return normalized
 
 
 @host_op(*_spellings("", "WithNumSegments"))

@@ -163,7 +163,7 @@ def sparse_split(
     axis = p.normalize_axis(int(split_dim), shape.size)
     extent = dense_shape(shape)[axis]
     require(1 <= num_split <= extent, f"num_split must be in [1, {extent}], got {num_split}")
-    require_indices(indices[:, axis], extent, f"indices[:, {axis}]")
+    coordinates.require_inside(indices, shape)
     sizes = extent // num_split + (np.arange(num_split) < extent % num_split)
     ends = sizes.cumsum()
     pieces = ends.searchsorted(indices[:, axis], side="right")
