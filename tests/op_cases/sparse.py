@@ -213,7 +213,14 @@ CROSSES = [
     op("SparseCrossV2", *FEATURES, array("+")),
     op("SparseCrossV2", *columns(WORDS), [longs([[5]])], array("+")),
     op("SparseCrossHashed", *FEATURES, longs(0), array(False), longs([1, -2])),
-    op("SparseCrossHashed", *FEATURES, longs(1000), array(True), longs([1, -2])),
+    op(
+        "SparseCrossHashed",
+        *FEATURES[:3],
+        FEATURES[3][1:],
+        longs(1000),
+        array(True),
+        longs([1, -2]),
+    ),
     *(
         op(
             "RaggedCross",

@@ -110,6 +110,7 @@ def mirror_pad(x: Value, paddings: Value, *, mode: str) -> Value:
 
 @op("MirrorPadGrad")
 def mirror_pad_grad(x: Value, paddings: Value, *, mode: str) -> Value:
+    require(x.dtype.kind not in "bO", f"the gradient must hold numbers, got {x.dtype}")
     for axis, (before, after) in enumerate(padding_widths(paddings, x.ndim)):
         size = x.shape[axis] - before - after
         require(size >= 0, f"paddings {before}, {after} exceed an axis of {x.shape[axis]}")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpusess.ops.arguments import require, require_rank
+from gpusess.ops.arguments import require, require_rank, require_supported
 from gpusess.ops.array.partitioning import require_indices
 from gpusess.ops.registry import host_op
 from gpusess.ops.sparse.coordinates import Sparse, places_in_runs, require_sparse
@@ -156,7 +156,9 @@ def sparse_cross_hashed(
     def encode(column: _Column) -> Array:
         if column.features.dtype == object:
             return each(hash_bytes, column.features, np.uint64)
-        if column.is_dense and not strong_hash:
+        if column.is_dense:
+            # TensorFlow's kernel crashes on it, so there is no answer to match.
+            require_supported(not strong_hash, "The strong hash of a dense integer input")
             return column.features.astype(np.uint64)
         # TensorFlow hashes only the low four bytes of an integer.
         low_words = column.features.astype(np.uint32)
