@@ -131,7 +131,7 @@ def _diagnose(data: bytes) -> str:
     if data.endswith(table.MAGIC):
         return "part of a checkpoint, which has weights but no graph"
     with contextlib.suppress(DecodeError):
-        fields = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(data))
+        fields: Message = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(data))
         if {(field.field_number, field.wire_type) for field in fields} >= _ONNX_VERSION_AND_GRAPH:
             return "an ONNX model, not a TensorFlow one"
         return "a protocol buffer with no TensorFlow nodes in it"

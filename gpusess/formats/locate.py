@@ -8,11 +8,12 @@ import re
 from typing import NamedTuple
 
 from gpusess.formats import checkpoint, disk, files
+from gpusess.formats.checkpoint import table
 from gpusess.formats.checkpoint.state import latest_checkpoint
 from gpusess.formats.files import Kind, MissingModelError
 from gpusess.formats.schema import Message
 
-_CHECKPOINT_SUFFIX = re.compile(r"\.(index|data-\d{5}-of-\d{5})$")
+_CHECKPOINT_SUFFIX = re.compile(r"(\.index|(\.data)?-\d{5}-of-\d{5})$")
 _V1_SHARDS = "-?????-of-?????"
 
 
@@ -45,7 +46,7 @@ def find_model(path: disk.PathLike) -> FoundModel:
     if name == "checkpoint" and os.path.isfile(path):
         return _find_in_folder(folder or ".")
     prefix = _CHECKPOINT_SUFFIX.sub("", path)
-    if os.path.isfile(path) and prefix == path and not os.path.isfile(f"{path}.meta"):
+    if os.path.isfile(path) and prefix == path and not table.is_table(path):
         return _read(path)
     return _read_checkpoint(prefix)
 
@@ -78,7 +79,9 @@ def _find_in_folder(folder: str) -> FoundModel:
     if found := files.saved_model_file(folder):
         return FoundModel("SavedModel", files.read_saved_model(found), found)
     if prefix := latest_checkpoint(folder):
-        return _read_checkpoint(prefix)
+        # The state file of a copied folder may still name the original.
+        own = os.path.join(folder, os.path.basename(prefix))
+        return _read_checkpoint(own if checkpoint.exists(own) else prefix)
     graphs = glob.glob("*.meta", root_dir=folder)
     if len(graphs) == 1:
         return _read(os.path.join(folder, graphs[0]))

@@ -47,6 +47,10 @@ def contains_saved_model(export_dir: PathLike) -> bool:
     return files.saved_model_file(os.fsdecode(export_dir)) is not None
 
 
+def variables_prefix(folder: str) -> str:
+    return os.path.join(folder, VARIABLES_DIRECTORY, VARIABLES_FILENAME)
+
+
 def select_meta_graph(saved_model: Message, tags: Iterable[str]) -> Message:
     wanted = {tags} if isinstance(tags, str) else set(tags)
     available = [sorted(x.meta_info_def.tags) for x in saved_model.meta_graphs]
@@ -71,7 +75,7 @@ def load_meta_graph(
             meta_graph, import_scope=import_scope, take_ownership=True, **options
         )
         saver = saver_of(meta_graph, imported)
-    prefix = os.path.join(folder, VARIABLES_DIRECTORY, VARIABLES_FILENAME)
+    prefix = variables_prefix(folder)
     if saver and checkpoint.exists(prefix):
         saver.restore(session, prefix)
     elif saver and any(x.op.type != "Const" for x in imported.variables.values()):

@@ -128,7 +128,8 @@ class Saver:
             raise ValueError("'latest_filename' must not contain path components")
         prefix = os.fsdecode(save_path)
         if global_step is not None:
-            step = global_step if isinstance(global_step, numbers.Real) else sess.run(global_step)
+            is_number = isinstance(global_step, numbers.Real)
+            step = global_step if is_number else sess.run(global_step)
             prefix += f"-{int(step):08d}" if self._pad_step_number else f"-{int(step)}"
         if os.path.basename(prefix) == (latest_filename or "checkpoint"):
             raise ValueError(f"{prefix!r} is the name of the file that lists the checkpoints")

@@ -130,9 +130,10 @@ def _describe(dtype: DType, shape: tuple[int, ...]) -> Message:
 
 def _add_entry(entries: dict[bytes, Message], key: bytes, entry: Message) -> None:
     """Two entries may share a key only if each lists slices of one tensor."""
-    known = entries.setdefault(key, entry)
-    if known is entry:
+    if key not in entries:
+        entries[key] = entry
         return
+    known = entries[key]
     if not (known.slices and entry.slices):
         raise InvalidArgumentError.of(f"Two tensors to save have the name {key!r}")
     if (known.dtype, known.shape) != (entry.dtype, entry.shape):

@@ -25,7 +25,7 @@ def decoding(path: str) -> Iterator[None]:
 
 def extend_crc(crc: int, data: Any) -> int:
     """`data` is bytes or a contiguous array."""
-    return int(google_crc32c.extend(crc, data))  # type: ignore[no-untyped-call]
+    return int(google_crc32c.extend(crc, data))
 
 
 def masked(crc: int) -> int:

@@ -76,7 +76,7 @@ class Reader(abc.ABC):
             )
         overlaps = {part: part.overlap(wanted) for part in stored.slices}
         if sum(math.prod(x.shape) for x in overlaps.values()) != math.prod(wanted.shape):
-            raise InvalidArgumentError.of(f"The slices of {label} do not make up what is asked for")
+            raise InvalidArgumentError.of(f"The slices of {label} overlap, or a shard is missing")
         for part in stored.slices:
             if part.ranges == wanted.ranges:
                 return self._read_slice(name, stored.dtype, part)

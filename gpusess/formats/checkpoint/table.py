@@ -26,6 +26,12 @@ _BEST_SNAPPY_RATIO = 32  # Its longest copy gives 64 bytes for 3.
 _BLOCK_SIZE = 256 << 10
 
 
+def is_table(path: str) -> bool:
+    with disk.errors_naming(path), open(path, "rb") as file:
+        file.seek(max(os.path.getsize(path) - len(MAGIC), 0))
+        return file.read() == MAGIC
+
+
 class Table:
     """Reads blocks as they are asked for, and holds no file open in between."""
 

@@ -41,29 +41,25 @@ class RunVariable(Composite):
 Handle: TypeAlias = SessionVariable | RunVariable
 
 
-def as_handle(given: Any) -> Handle:
-    if isinstance(given, SessionVariable | RunVariable):
-        return given
-    found = "a constant or fed tensor" if isinstance(given, Value) else f"a {type(given).__name__}"
-    raise InvalidArgumentError.of(f"expected a variable, got {found}")
+def _require_variable(given: Any) -> None:
+    """A graph may pass a table's handle, or a reference that was fed or frozen."""
+    if not isinstance(given, Handle):
+        found = "plain tensor" if isinstance(given, Value) else type(given).__name__
+        raise InvalidArgumentError.of(f"expected a variable, got a {found}")
 
 
 def shape_of(handle: Handle) -> Shape | None:
     """The shape of the present value, or None if the variable is uninitialized."""
+    _require_variable(handle)
     if isinstance(handle, RunVariable):
         return None if handle.value is None else handle.value.shape
-    return effects.shape_of(as_variable(handle))
-
-
-def as_variable(handle: Handle) -> SessionVariable:
-    checked = as_handle(handle)
-    assert isinstance(checked, SessionVariable)
-    return checked
+    return effects.shape_of(handle)
 
 
 def read(handle: Handle) -> Value:
+    _require_variable(handle)
     if not isinstance(handle, RunVariable):
-        return effects.read(as_variable(handle))
+        return effects.read(handle)
     if handle.value is None:
         raise FailedPreconditionError.of(f"Attempting to use uninitialized value {handle.name}")
     return handle.value
@@ -82,8 +78,10 @@ def look_up(handle: Handle) -> Value:
 
 
 def require_dtype(handle: Handle, dtype: Dtype) -> None:
-    held = as_handle(handle).dtype
-    require(held == dtype, f"the variable {handle.name!r} holds {held}, not {dtype}")
+    _require_variable(handle)
+    require(
+        handle.dtype == dtype, f"the variable {handle.name!r} holds {handle.dtype}, not {dtype}"
+    )
 
 
 def write(handle: Handle, value: Value) -> None:

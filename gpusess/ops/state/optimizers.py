@@ -46,6 +46,8 @@ def apply(
         )
     for name, scalar in scalars.items():
         require_rank(scalar, 0, name)
+    if "ProximalAdagrad" in node.type or "SparseApplyFtrl" in node.type:
+        _check_signs(scalars, lr_may_be_zero=bool(multiply_linear_by_lr))
     attrs = {
         "use_nesterov": use_nesterov,
         "update_slots": update_slots,
@@ -79,6 +81,16 @@ def _sort_inputs(op_type: str, inputs: Sequence[Any]) -> tuple[list[Handle], dic
         else:
             tensors[formal.name] = given
     return handles, tensors
+
+
+def _check_signs(scalars: dict[str, Value], lr_may_be_zero: bool) -> None:
+    """TensorFlow asks this of a few ops, and lets the others compute with whatever they get."""
+    lr = scalars["lr"]
+    effects.check(lr >= 0 if lr_may_be_zero else lr > 0, "lr must be positive")
+    for name in sorted(scalars.keys() & {"l1", "l2", "l2_shrinkage"}):
+        effects.check(scalars[name] >= 0, f"{name} must not be negative")
+    if "lr_power" in scalars:
+        effects.check(scalars["lr_power"] <= 0, "lr_power must not be positive")
 
 
 def _require_gradient_shape(grad: Value, shape: p.Shape) -> None:

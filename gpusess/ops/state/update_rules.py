@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from gpusess import primitives as p
-from gpusess.ops import effects
 from gpusess.primitives import Operand, Value
 
 Updated: TypeAlias = tuple[Value, ...]
@@ -27,12 +26,7 @@ def _toward(average: Value, sample: Value, decay: Value) -> Value:
 
 def _shrink(x: Value, amount: Value) -> Value:
     """`x` moved toward zero and no further, as L1 regularization does."""
-    return _sign(x) * p.maximum(p.absolute(x) - p.maximum(amount, 0), 0)
-
-
-def _check_not_negative(**strengths: Value) -> None:
-    for name, strength in strengths.items():
-        effects.check(strength >= 0, f"{name} must not be negative")
+    return _sign(x) * p.maximum(p.absolute(x) - amount, 0)
 
 
 def gradient_descent(var: Value, *, grad: Value, alpha: Value) -> Updated:
@@ -42,7 +36,7 @@ def gradient_descent(var: Value, *, grad: Value, alpha: Value) -> Updated:
 def proximal_gradient_descent(
     var: Value, *, grad: Value, alpha: Value, l1: Value, l2: Value
 ) -> Updated:
-    return (_shrink(var - grad * alpha, alpha * l1) / (1 + l2 * alpha),)
+    return (_shrink(var - grad * alpha, alpha * p.maximum(l1, 0)) / (1 + l2 * alpha),)
 
 
 def momentum(
@@ -86,8 +80,6 @@ def adagrad(
 def proximal_adagrad(
     var: Value, accum: Value, *, grad: Value, lr: Value, l1: Value, l2: Value
 ) -> Updated:
-    effects.check(lr > 0, "lr must be positive")
-    _check_not_negative(l1=l1, l2=l2)
     accum = accum + grad * grad
     return *proximal_gradient_descent(var, grad=grad, alpha=lr / p.sqrt(accum), l1=l1, l2=l2), accum
 
@@ -105,7 +97,8 @@ def adagrad_dual_averaging(
 ) -> Updated:
     steps = p.cast(global_step, var.dtype)
     total, total_of_squares = total + grad, total_of_squares + grad * grad
-    var = -lr * _shrink(total, l1 * steps) / (l2 * steps * lr + p.sqrt(total_of_squares))
+    shrunk = _shrink(total, p.maximum(l1, 0) * steps)
+    var = -lr * shrunk / (l2 * steps * lr + p.sqrt(total_of_squares))
     return var, total, total_of_squares
 
 
@@ -122,12 +115,8 @@ def ftrl(
     multiply_linear_by_lr: bool,
     l2_shrinkage: Value | None = None,
 ) -> Updated:
-    effects.check(lr >= 0 if multiply_linear_by_lr else lr > 0, "lr must be positive")
-    effects.check(lr_power <= 0, "lr_power must not be positive")
-    _check_not_negative(l1=l1, l2=l2)
     new_accum = accum + grad * grad
     if l2_shrinkage is not None:
-        _check_not_negative(l2_shrinkage=l2_shrinkage)
         grad = grad + 2 * l2_shrinkage * var
     scale, old_scale = p.power(new_accum, -lr_power), p.power(accum, -lr_power)
     if multiply_linear_by_lr:

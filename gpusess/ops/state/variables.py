@@ -40,7 +40,8 @@ def temporary_variable(
     *, node: NodeContext, var_name: str, dtype: Dtype, shape: TensorShape
 ) -> RunVariable:
     require(shape.is_fully_defined(), f"the shape must be fully known, got {shape}")
-    return RunVariable(var_name or node.name, dtype, shape, True, p.zeros(shape.as_list(), dtype))
+    zeros = p.zeros([size or 0 for size in shape], dtype)
+    return RunVariable(var_name or node.name, dtype, shape, True, zeros)
 
 
 @op("DestroyTemporaryVariable", anywhere=True)
