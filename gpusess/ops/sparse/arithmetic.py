@@ -114,7 +114,8 @@ def sparse_reduce_to_dense(
 def sparse_softmax(indices: Array, values: Array, shape: Array) -> Array:
     """As in TensorFlow, the results are in row-major order, whatever that of the entries."""
     require_sparse(indices, values, shape)
-    require(shape.size >= 2, f"Input should have rank >= 2, but received shape {shape.tolist()}")
+    sizes = coordinates.dense_shape(shape)
+    require(len(sizes) >= 2, f"Input should have rank >= 2, but received shape {sizes}")
     order = coordinates.row_major_order(indices)
     starts = coordinates.run_starts(indices[order, :-1])
     lengths = coordinates.run_lengths(starts, len(values))

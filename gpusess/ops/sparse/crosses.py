@@ -88,7 +88,8 @@ def _chain_fingerprints(first: Array, second: Array) -> Array:
     """TensorFlow's FingerprintCat64."""
 
     def fold(x: Array) -> Array:
-        return np.bitwise_xor(x, x >> np.uint64(47))
+        folded: Array = x ^ (x >> np.uint64(47))
+        return folded
 
     mixed = first ^ _MULTIPLIER ^ fold(second * _MULTIPLIER) * _MULTIPLIER
     return fold(fold(mixed * _MULTIPLIER) * _MULTIPLIER)

@@ -53,7 +53,7 @@ def sparse_reshape(indices: Array, shape: Array, new_shape: Array) -> tuple[Arra
         raise InvalidArgumentError.of(
             f"cannot reshape a sparse tensor of shape {before} to {new_shape.tolist()}"
         )
-    require(known or not len(indices), "a sparse tensor with no elements cannot have entries")
+    require(all(after) or not len(indices), "a sparse tensor with no elements cannot have entries")
     return unravel(coordinates.flat_positions(indices, before), after), np.array(after, np.int64)
 
 
@@ -140,8 +140,8 @@ def sparse_slice(indices: Array, values: Array, shape: Array, start: Array, size
         f"start and size must have shape [{shape.size}], "
         f"got {list(start.shape)} and {list(size.shape)}",
     )
-    sliced_shape = np.where(start >= shape, 0, np.minimum(size, shape - start))
-    dense_shape(sliced_shape)
+    require(size.min(initial=0) >= 0, "size must not be negative")
+    sliced_shape = np.clip(shape - start, 0, size)
     moved = indices - start
     is_kept = ((moved >= 0) & (moved < size)).all(1)
     return moved[is_kept], values[is_kept], sliced_shape
