@@ -1,9 +1,5 @@
-"""The GPU back end."""
+"""The GPU back end: CuPy arrays, generated CUDA C, cuBLAS and cuDNN, replayed as CUDA graphs."""
 
-from gpusess.backend import Device, DeviceFactory, SessionOptions
-from gpusess.errors import UnavailableError
+from gpusess_gpu.factory import Factory
 
-
-class Factory(DeviceFactory):
-    def create_devices(self, options: SessionOptions, limit: int | None) -> list[Device]:
-        raise UnavailableError.of("gpusess has no GPU back end.")
+__all__ = ["Factory"]
