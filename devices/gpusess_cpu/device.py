@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpusess.backend import Device, DeviceFactory, Program, SessionOptions
 from gpusess.compiler.function import Function
 from gpusess.compiler.fusion import is_fusible
-from gpusess.primitives import Value
-from gpusess_cpu import arithmetic, entry, pool, program, rewrites
+from gpusess.primitives import Array, Value
+from gpusess_cpu import arithmetic, convolutions, entry, pool, program, rewrites
 from gpusess_cpu.target import host_target
 
 if TYPE_CHECKING:
@@ -52,6 +53,23 @@ class CpuDevice(Device):
         if value.primitive.is_elementwise:
             return arithmetic.is_supported(value)
         return is_fusible(value) or value.primitive in program.CALLS
+
+    def compile(self, function: Function) -> Program:
+        compile_as_it_is = super().compile
+        fast = (
+            convolutions.with_fast_convolutions(function, self.target)
+            if self.generates_code
+            else None
+        )
+        if fast is None:
+            return compile_as_it_is(function)
+        usual, careful = compile_as_it_is(fast), functools.cache(lambda: compile_as_it_is(function))
+
+        def run(*arrays: Array) -> tuple[Any, ...]:
+            *outputs, is_trusted = usual.run(*arrays)
+            return tuple(outputs) if is_trusted else careful().run(*arrays)
+
+        return Program(run, profile=usual.profile)
 
     def generate(self, function: Function) -> Program:
         return program.build(function, self.target, self._spare_scratch, self._pool)

@@ -292,14 +292,6 @@ class Builder:
         """Into the second-level cache."""
         self.perform("llvm.prefetch.p0", pointer, *(self.constant(INT32, n) for n in (0, 2, 1)))
 
-    def lanes_below(self, count: Reg | int, lanes: int) -> Reg | None:
-        """The mask of the first `count` lanes, or None if that is known to be all."""
-        if isinstance(count, int):
-            return (
-                None if count >= lanes else self.sequence(BOOL, [i < count for i in range(lanes)])
-            )
-        return self.sequence(INT32, range(lanes)) < self.lesser(count, lanes).to(INT32)
-
     # Control flow
 
     def leave(self, value: Reg | None = None) -> None:

@@ -1,200 +1,104 @@
-"""Elementwise kernels and reductions.
+"""Elementwise kernels, with or without a reduction inside.
 
-The kernel's shape becomes three axes, the last of them vectorised, and a reduction adds two more.
-A reduction over contiguous elements is vectorised along those instead, one result at a time.
+The kernel's shape becomes three axes, the last of them vectorised. A task is a position on the
+first two, or a stretch of the last if it is the only one.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpusess.compiler.kernel import Expression, Kernel, Reduction, Step
-from gpusess.primitives import Combiner, identity_of
-from gpusess.primitives.reduction import COMBINING_PRIMITIVE
-from gpusess_cpu import arithmetic, nest
-from gpusess_cpu.ir import FLOAT64, Builder, Reg, Type
-from gpusess_cpu.nest import Axis, Lanes, Launch, Operand, Signature
+from gpusess.compiler.kernel import Kernel, Reduction, Step
+from gpusess_cpu import nest
+from gpusess_cpu.ir import Builder, Reg
+from gpusess_cpu.nest import Axis, Held, Lanes, Launch, Operand, Signature, Source
+from gpusess_cpu.reductions import Reducer, ReductionKey
+from gpusess_cpu.sweep import Sweep
 from gpusess_cpu.target import Target
 
-OUTER, MIDDLE, INNER, REDUCED_OUTER, REDUCED_INNER = range(5)
+OUTER, MIDDLE, INNER = range(3)
 
-_FLAT_TASK = 1024  # Elements in a task of a kernel that has only an inner axis.
-_MOST_UNROLLED = 25  # Terms of a reduction; enough for a 5 x 5 window.
-_LONGEST_FLOAT32_SUM = 4096  # Terms in one lane, past which rounding errors would show.
-_CHEAP = 6  # Instructions, up to which scalar code beats gathering lanes.
-
-
-class Sweep(NamedTuple):
-    """How to cover an axis: with `wide` lanes while they fit, then `narrow` ones under a mask.
-
-    A short axis has its extent compiled in, and is one vector.
-    """
-
-    wide: int
-    narrow: int
-    extent: int | None = None
-
-    @staticmethod
-    def choose(extent: int, lanes: int, vectors: int, is_fixed: bool) -> Sweep:
-        """`is_fixed` says that the extent is no batch size, so that the key may depend on it."""
-        wide = lanes * vectors
-        if lanes == 1:
-            return Sweep(1, 0)
-        if is_fixed and extent <= wide:
-            width = (
-                -(-extent // lanes) * lanes if extent > lanes else 1 << (extent - 1).bit_length()
-            )
-            return Sweep(width, 0, extent)
-        return Sweep(wide, 0 if is_fixed and extent % wide == 0 else lanes)
-
-    @property
-    def widths(self) -> list[int]:
-        return [self.wide, self.narrow] if self.narrow else [self.wide]
-
-    def emit(
-        self,
-        b: Builder,
-        axis: int,
-        start: Reg | int,
-        stop: Reg,
-        initial: Sequence[Reg],
-        body: Callable[[Reg | int, Lanes, list[Reg]], list[Reg]],
-    ) -> list[Reg]:
-        """`initial` is empty, or has a value to carry for each of `widths`."""
-        wide, narrow = self.wide, self.narrow
-        if self.extent is not None:
-            return body(0, Lanes(axis, wide, b.lanes_below(self.extent, wide)), list(initial))
-        middle = stop - ((stop - start) & (wide - 1)) if narrow else stop
-        carried = b.fold(
-            start, middle, wide, initial[:1], lambda i, x: body(i, Lanes(axis, wide), x)
-        )
-        if narrow:
-            carried += b.fold(
-                middle,
-                stop,
-                narrow,
-                initial[1:],
-                lambda i, x: body(i, Lanes(axis, narrow, b.lanes_below(stop - i, narrow)), x),
-            )
-        return carried
-
-
-class ReductionKey(NamedTuple):
-    combiner: Combiner
-    steps: tuple[Step, ...]
-    first_operand: int
-    first_scalar: int
-    sweep: Sweep | None  # If the reduced axis is the vectorised one.
-    unrolled: tuple[int, int] | None
-    in_float64: bool
+_FLAT_TASK = 1024  # Elements, unless each is a reduction.
 
 
 class LoopKey(NamedTuple):
     signature: Signature
     steps: tuple[Step, ...]
     sweep: Sweep
-    is_flat: bool
+    flat_task: int  # Or 0, if the kernel has rows.
     reduction: ReductionKey | None
+    holds_weights: bool
 
     def emit(self, b: Builder, target: Target) -> None:
         with nest.kernel_frame(b, self.signature) as frame:
-            first, end = frame.first_task, frame.end_task
-            rows, length = frame.extents[MIDDLE], frame.extents[INNER]
-            if self.is_flat:
-                task = 1 if self.reduction and self.reduction.sweep else _FLAT_TASK
-                self._emit_row(b, frame, frame.operands, first * task, b.lesser(end * task, length))
+            _Emitter(b, self, frame).emit_tasks()
+
+
+class _Emitter:
+    def __init__(self, b: Builder, key: LoopKey, frame: nest.Frame) -> None:
+        self.b, self.key, self.frame = b, key, frame
+        self.load_count = sum(step.op in ("load", "gather") for step in key.steps)
+        own_scalars = sum(step.op == "scalar" for step in key.steps)
+        self.reducer = key.reduction and Reducer(
+            b, key.reduction, frame.extents, frame.scalars[own_scalars:]
+        )
+
+    def emit_tasks(self) -> None:
+        b, key, frame = self.b, self.key, self.frame
+        first, end = frame.first_task, frame.end_task
+        rows, length = frame.extents[MIDDLE], frame.extents[INNER]
+        if key.flat_task:
+            stop = b.lesser(end * key.flat_task, length)
+            self._emit_row(frame.operands, first * key.flat_task, stop)
+            return
+
+        @b.each(first / rows, (end + rows - 1) / rows)
+        def _(outer: Reg) -> None:
+            plane, skipped = nest.advance(frame.operands, OUTER, outer), outer * rows
+            first_row, end_row = b.greater(first - skipped, 0), b.lesser(end - skipped, rows)
+            if key.holds_weights:
+                self._emit_columns(plane, first_row, end_row)
                 return
 
-            @b.each(first / rows, (end + rows - 1) / rows)
-            def _(outer: Reg) -> None:
-                plane, skipped = nest.advance(frame.operands, OUTER, outer), outer * rows
+            @b.each(first_row, end_row)
+            def _(row: Reg) -> None:
+                self._emit_row(nest.advance(plane, MIDDLE, row), 0, length)
 
-                @b.each(b.greater(first - skipped, 0), b.lesser(end - skipped, rows))
-                def _(middle: Reg) -> None:
-                    self._emit_row(b, frame, nest.advance(plane, MIDDLE, middle), 0, length)
-
-    def _emit_row(
-        self, b: Builder, frame: nest.Frame, row: list[Operand], start: Reg | int, stop: Reg
-    ) -> None:
+    def _emit_row(self, row: list[Operand], start: Reg | int, stop: Reg) -> None:
         def body(index: Reg | int, lanes: Lanes, _: list[Reg]) -> list[Reg]:
-            store, *loads = here = nest.advance(row, INNER, index)
-            reduction = self.reduction
-            anchor = (lambda: _reduce(b, reduction, frame, here, lanes)) if reduction else None
-            store.store(
-                nest.evaluate(b, self.steps, loads, frame.scalars, lanes, anchor)[-1], lanes
-            )
+            store, *loads = nest.advance(row, INNER, index)
+            self._emit_vector(store, loads, lanes)
             return []
 
-        self.sweep.emit(b, INNER, start, stop, [], body)
+        self.key.sweep.emit(self.b, INNER, start, stop, [], body)
 
+    def _emit_columns(self, plane: list[Operand], first_row: Reg, end_row: Reg) -> None:
+        """Go down the rows for each vector of channels, with a window's weights in registers."""
 
-def _reduce(
-    b: Builder, key: ReductionKey, frame: nest.Frame, operands: list[Operand], kept: Lanes
-) -> Reg:
-    last, combining = key.steps[-1], COMBINING_PRIMITIVE[key.combiner]
-    total_type = FLOAT64 if key.in_float64 else Type.of(last.dtype)
-    identity = identity_of(key.combiner, last.dtype).item()
-    is_dot = key.combiner == "sum" and last.op == "multiply" and total_type.kind == "f"
+        def body(index: Reg | int, lanes: Lanes, _: list[Reg]) -> list[Reg]:
+            assert self.key.reduction
+            store, *operands = nest.advance(plane, INNER, index)
+            loads: list[Source] = [*operands]
+            for number, operand in enumerate(operands):
+                if operand.walks[MIDDLE] == "none" and number < self.load_count:
+                    loads[number] = Held(operand.load(lanes))
+                elif operand.walks[MIDDLE] == "none":
+                    loads[number] = self.key.reduction.hold(operand, lanes)
 
-    def combine(x: Reg, y: Reg) -> Reg:
-        return arithmetic.apply(combining, last.dtype, x, y)
+            @self.b.each(first_row, end_row)
+            def _(row: Reg) -> None:
+                self._emit_vector(store.at(MIDDLE, row), nest.advance(loads, MIDDLE, row), lanes)
 
-    def accumulate(loads: list[Operand], lanes: Lanes, total: Reg) -> Reg:
-        values = nest.evaluate(b, key.steps, loads, frame.scalars[key.first_scalar :], lanes)
-        if is_dot:
-            x, y = (values[number].to(total_type) for number in last.args)
-            updated = b.multiply_add(x, y, total)
-        else:
-            updated = combine(total, values[-1].to(total_type))
-        return b.select(lanes.mask, updated, total) if key.sweep and lanes.mask else updated
+            return []
 
-    def over_inner(outer: Reg | int, totals: list[Reg]) -> list[Reg]:
-        row = nest.advance(operands[key.first_operand :], REDUCED_OUTER, outer)
+        self.key.sweep.emit(self.b, INNER, 0, self.frame.extents[INNER], [], body)
 
-        def body(index: Reg | int, lanes: Lanes, carried: list[Reg]) -> list[Reg]:
-            return [accumulate(nest.advance(row, REDUCED_INNER, index), lanes, carried[0])]
-
-        if key.sweep:
-            return key.sweep.emit(b, REDUCED_INNER, 0, frame.extents[REDUCED_INNER], totals, body)
-        if key.unrolled is None:
-            return b.fold(0, frame.extents[REDUCED_INNER], 1, totals, lambda i, x: body(i, kept, x))
-        for index in range(key.unrolled[1]):
-            totals = body(index, kept, totals)
-        return totals
-
-    widths = key.sweep.widths if key.sweep else [kept.width]
-    totals = [b.constant(total_type.times(width), identity) for width in widths]
-    if key.unrolled is None:
-        totals = b.fold(0, frame.extents[REDUCED_OUTER], 1, totals, over_inner)
-    for outer in range(key.unrolled[0] if key.unrolled else 0):
-        totals = over_inner(outer, totals)
-    return (_across_lanes(totals, combine) if key.sweep else totals[0]).to(Type.of(last.dtype))
-
-
-def _across_lanes(vectors: Sequence[Reg], combine: Callable[[Reg, Reg], Reg]) -> Reg:
-    width = math.gcd(*(vector.type.lanes for vector in vectors))
-    width &= -width
-    parts = [x.lanes(start, width) for x in vectors for start in range(0, x.type.lanes, width)]
-    total = parts[0]
-    for part in parts[1:]:
-        total = combine(total, part)
-    while total.type.lanes > 1:
-        half = total.type.lanes // 2
-        total = combine(total.lanes(0, half), total.lanes(half, half))
-    return total
-
-
-def _lanes(expressions: Sequence[Expression], axis: Axis, target: Target) -> tuple[int, int]:
-    """The lanes of a register, and how many registers to work on at once to hide latencies."""
-    steps = [step for expression in expressions for step in expression.steps]
-    cost = nest.instruction_count(steps)
-    is_strided = any(strides and strides[0] not in (0, 1) for strides in axis.strides)
-    if is_strided and cost <= _CHEAP:
-        return 1, 1
-    itemsize = max([4] + [step.dtype.itemsize for step in steps if step.op == "load"])
-    return target.lanes(itemsize), 1 if is_strided else 4 if target.registers >= 32 else 2
+    def _emit_vector(self, store: Operand, loads: Sequence[Source], lanes: Lanes) -> None:
+        anchor = self.reducer.results(loads[self.load_count :], lanes) if self.reducer else None
+        values = nest.evaluate(self.b, self.key.steps, loads, self.frame.scalars, lanes, anchor)
+        store.store(values[-1], lanes)
 
 
 def launch(kernel: Kernel, target: Target) -> Launch:
@@ -202,56 +106,38 @@ def launch(kernel: Kernel, target: Target) -> Launch:
     assert reduction is None or isinstance(reduction, Reduction)
     expressions = [expression, reduction.expression] if reduction else [expression]
     accesses = [kernel.store, *(x for part in expressions for x in part.loads)]
-    scalars = [x for part in expressions for x in part.scalars]
     rest, inner = Axis(kernel.shape, nest.strides_along(accesses, 0, rank)).split_last()
-    outer, middle = rest.split_last()
-    axes, is_flat = [outer, middle, inner], rest.extent == 1
-    lanes, vectors = _lanes(expressions, inner, target) if inner.extent > 1 else (1, 1)
-    sweep = Sweep.choose(inner.extent, lanes, vectors, not is_flat)
-    if is_flat and not reduction:  # One kernel for every size, 1 included.
-        axes[INNER] = inner = inner if inner.shape else Axis((1,), [(1,)] * len(accesses), True)
-        sweep = Sweep.choose(inner.extent, *_lanes(expressions, inner, target), False)
-    tasks = -(-inner.extent // _FLAT_TASK) if is_flat else rest.extent
+    if not inner.shape and not reduction:  # A single element shares the kernel of any other size.
+        inner = Axis((1,), [(1,)] * len(accesses), specialised=True)
+    axes, has_rows = [*rest.split_last(), inner], rest.extent > 1
+    steps = [step for part in expressions for step in part.steps]
     work = nest.instruction_count(expression.steps) + 2
+    is_strided, flat_task, most_vectors = inner.is_strided, _FLAT_TASK, 4
+    reducing, holds_weights = None, False
 
-    reduction_key = None
     if reduction:
-        end = rank + len(reduction.shape)
-        axes += Axis(reduction.shape, nest.strides_along(accesses, rank, end)).split_last()
-        reduction_key = _reduction_key(reduction, expression, axes, target)
-        if reduction_key.sweep:
-            sweep, tasks = Sweep(1, 0), inner.extent if is_flat else tasks
-        work += math.prod(reduction.shape) * nest.instruction_count(reduction.expression.steps)
+        own = 1 + len(expression.loads)
+        reduced = Axis(
+            reduction.shape, nest.strides_along(accesses, rank, rank + len(reduction.shape))
+        )
+        axes += reduced.split_last()
+        kept, *parts = (axis._replace(strides=axis.strides[own:]) for axis in axes[INNER:])
+        reducing = ReductionKey.choose(reduction, kept, parts[0], parts[1], target)
+        work += reduced.extent * nest.instruction_count(reduction.expression.steps)
+        flat_task = 4 * target.lanes(4)
+        if reducing.sweep:
+            is_strided = inner._replace(strides=inner.strides[:own]).is_strided
+            flat_task, most_vectors = 1, 1
+        elif reducing.unrolled and has_rows and not nest.has_gather(steps):
+            holds_weights = (0,) in axes[MIDDLE].strides[own:]
+            most_vectors = max(1, (target.registers - 12) // reduced.extent) if holds_weights else 4
+            most_vectors = 1 << most_vectors.bit_length() - 1
+
+    is_fixed = has_rows or (reduction is not None and inner.extent == 1)
+    sweep = Sweep.choose(steps, inner.extent, is_fixed, is_strided, target, most_vectors)
+    scalars = [x for part in expressions for x in part.scalars]
     signature, words = nest.pack(axes, accesses, scalars)
-    key = LoopKey(signature, expression.steps, sweep, is_flat, reduction_key)
+    flat_task = 0 if has_rows else flat_task
+    key = LoopKey(signature, expression.steps, sweep, flat_task, reducing, holds_weights)
+    tasks = math.ceil(inner.extent / flat_task) if flat_task else rest.extent
     return Launch(key, words, tasks, math.prod(kernel.shape) * work / (5 * target.lanes(4)))
-
-
-def _reduction_key(
-    reduction: Reduction, epilogue: Expression, axes: Sequence[Axis], target: Target
-) -> ReductionKey:
-    expression, first_operand = reduction.expression, 1 + len(epilogue.loads)
-    kept, outer, inner = axes[INNER], axes[REDUCED_OUTER], axes[REDUCED_INNER]
-
-    def gathers(axis: Axis) -> bool:
-        return any(strides not in ((0,), (1,)) for strides in axis.strides[first_operand:])
-
-    terms, sweep, unrolled = outer.extent * inner.extent, None, None
-    if not gathers(inner) and inner.extent >= 4 and (gathers(kept) or kept.extent < 4):
-        is_fixed = kept.extent > 1 or outer.extent > 1 or inner.extent <= target.lanes(4)
-        sweep = Sweep.choose(inner.extent, *_lanes([expression], inner, target), is_fixed)
-        terms //= sweep.wide
-    elif terms <= _MOST_UNROLLED and outer.extent > 1 and len(expression.steps) <= _CHEAP:
-        unrolled = outer.extent, inner.extent
-    dtype = expression.steps[-1].dtype
-    in_float64 = reduction.combiner == "sum" and dtype.kind == "f" and terms > _LONGEST_FLOAT32_SUM
-    first_scalar = len(epilogue.scalars)
-    return ReductionKey(
-        reduction.combiner,
-        expression.steps,
-        first_operand,
-        first_scalar,
-        sweep,
-        unrolled,
-        in_float64,
-    )

@@ -8,6 +8,7 @@ by one panel is summed in registers, and goes through the epilogue on its way to
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpusess import primitives as p
@@ -16,13 +17,14 @@ from gpusess.primitives import Dtype, Primitive, Shape, Value
 from gpusess.primitives.movement import MATERIALIZE, VIEW
 from gpusess_cpu import nest
 from gpusess_cpu.ir import BYTE, Builder, Reg
-from gpusess_cpu.nest import Axis, Lanes, Launch, Operand, Signature
+from gpusess_cpu.nest import Axis, Held, Lanes, Launch, Operand, Signature, Source
 from gpusess_cpu.target import Target
 
 BATCH, ROW, PANEL, COLUMN, OUTER_DEPTH, INNER_DEPTH = range(6)
 
 _LEFT_BLOCK_BYTES = 256 << 10  # Of the left operand, to stay in cache while all panels pass by.
 _PREFETCHED_BYTES = 96 << 10  # Weights past this size are likely to come from far memory.
+_LONGEST_DIRECT_EPILOGUE = 12
 _CHAINS = 8  # Independent sums that it takes to keep the multipliers busy.
 
 
@@ -39,17 +41,23 @@ def tile_rows(vectors: int, target: Target) -> int:
     return min((target.registers - vectors - 1) // vectors, 8)
 
 
+def _costs(columns: int, lanes: int, target: Target) -> dict[int, float]:
+    """For each number of vectors in a panel, the multiplications that a row takes at each depth,
+    counting padding, and loads that narrow tiles cannot hide."""
+    overheads = {4: 1.0, 3: 1.01, 2: 1.08, 1: 1.3} if target.registers >= 32 else {2: 1.0, 1: 1.3}
+    return {n: math.ceil(columns / (n * lanes)) * n * overhead for n, overhead in overheads.items()}
+
+
+def panel_cost(columns: int, dtype: Dtype, target: Target) -> float:
+    return min(_costs(columns, target.lanes(dtype.itemsize), target).values())
+
+
 def panel_width(columns: int, dtype: Dtype, target: Target) -> int:
-    """The width that wastes least, on padding and on loads that narrow tiles cannot hide."""
     lanes = target.lanes(dtype.itemsize)
     if columns < lanes:
         return max(1 << (columns - 1).bit_length(), 16 // dtype.itemsize)
-    overheads = {4: 1.0, 3: 1.01, 2: 1.08, 1: 1.3} if target.registers >= 32 else {2: 1.0, 1: 1.3}
-
-    def cost(vectors: int) -> float:
-        return math.ceil(columns / (vectors * lanes)) * vectors * overheads[vectors]
-
-    return lanes * min(overheads, key=cost)
+    costs = _costs(columns, lanes, target)
+    return lanes * min(costs, key=costs.__getitem__)
 
 
 def with_panels(a: Value, b: Value, batch: int, depth: int, target: Target) -> Value:
@@ -71,6 +79,7 @@ class MatmulKey(NamedTuple):
     width: int
     is_ragged: bool  # Whether the last panel has columns of padding.
     prefetches: bool
+    shared_by_rows: tuple[int, ...]  # The epilogue's loads that are the same for every row.
 
     def emit(self, b: Builder, target: Target) -> None:
         with nest.kernel_frame(b, self.signature) as frame:
@@ -101,18 +110,14 @@ class _Emitter:
             operands = nest.advance(frame.operands, BATCH, rest / self.blocks)
             *epilogue, left, right = operands
             column = panel * self.key.width
-            mask = (
-                b.lanes_below(extents[COLUMN] - column, self.key.width)
-                if self.key.is_ragged
-                else None
-            )
+            remaining = extents[COLUMN] - column if self.key.is_ragged else self.key.width
             self._emit_block(
                 left,
                 right.at(PANEL, panel),
                 nest.advance(epilogue, COLUMN, column),
                 first_row,
                 b.lesser(first_row + self.block_rows, extents[ROW]),
-                Lanes(COLUMN, self.key.width, mask),
+                Lanes.first(b, COLUMN, self.key.width, remaining),
             )
 
     def _emit_block(
@@ -126,37 +131,54 @@ class _Emitter:
     ) -> None:
         b, depth = self.b, self.frame.extents[OUTER_DEPTH] * self.frame.extents[INNER_DEPTH]
         next_panel = right.at(PANEL, 1).address
+        # A short epilogue is worth a copy for each row of a tile, straight from the registers.
+        is_direct = nest.instruction_count(self.key.steps) <= _LONGEST_DIRECT_EPILOGUE
 
         @b.each(first, end, self.rows)
         def _(row: Reg) -> None:
             count = b.lesser(end - row, self.rows)
             is_full = count > self.rows // 3
             with b.when(is_full):
-                # Rows past the end repeat the last, and their sums are never read.
-                lefts = [left.at(ROW, b.lesser(row + i, end - 1)) for i in range(self.rows)]
-                ahead = next_panel.advanced(
-                    BYTE, (row - first) / self.rows * depth * self.prefetch_step
-                )
-                self._spill(self._sum_tile(lefts, right, ahead), 0)
+                # Rows past the end repeat the last.
+                rows = [b.lesser(row + i, end - 1) for i in range(self.rows)]
+                passed = (row - first) / self.rows * depth
+                ahead = next_panel.advanced(BYTE, passed * self.prefetch_step)
+                sums = self._sum_tile([left.at(ROW, i) for i in rows], right, ahead)
+                if is_direct:
+                    self._finish_tile(epilogue, rows, sums, lanes)
+                else:
+                    self._spill(sums, 0)
             with b.when(~is_full):
 
                 @b.each(0, count)
                 def _(i: Reg) -> None:
                     self._spill(self._sum_row(left.at(ROW, row + i), right), i * self.key.width)
 
-            @b.each(0, count)
+            @b.each(0, b.select(is_full, 0, count) if is_direct else count)
             def _(i: Reg) -> None:
-                store, *loads = nest.advance(epilogue, ROW, row + i)
-                sums = self.tile.advanced(self.element, i * self.key.width)
-                values = nest.evaluate(
-                    b,
-                    self.key.steps,
-                    loads,
-                    self.frame.scalars,
-                    lanes,
-                    lambda: b.load(self.element.times(lanes.width), sums),
-                )
-                store.store(values[-1], lanes)
+                spilled = self.tile.advanced(self.element, i * self.key.width)
+                sums = b.load(self.element.times(lanes.width), spilled)
+                self._finish_row(epilogue[0], epilogue[1:], row + i, sums, lanes)
+
+    def _finish_row(
+        self, store: Operand, loads: Sequence[Source], row: Reg, sums: Reg, lanes: Lanes
+    ) -> None:
+        loads = nest.advance(loads, ROW, row)
+        values = nest.evaluate(self.b, self.key.steps, loads, self.frame.scalars, lanes, sums)
+        store.at(ROW, row).store(values[-1], lanes)
+
+    def _finish_tile(
+        self, epilogue: list[Operand], rows: list[Reg], sums: list[Reg], lanes: Lanes
+    ) -> None:
+        """One vector of columns at a time, so that what the rows share is loaded once."""
+        width = self.vector.lanes
+        for number in range(self.vectors):
+            part = Lanes.first(self.b, COLUMN, width, lanes.active - number * width)
+            store, *operands = nest.advance(epilogue, COLUMN, number * width)
+            shared = self.key.shared_by_rows
+            loads = [Held(x.load(part)) if i in shared else x for i, x in enumerate(operands)]
+            for row, total in zip(rows, sums[number :: self.vectors], strict=True):
+                self._finish_row(store, loads, row, total, part)
 
     def _spill(self, sums: list[Reg], start: Reg | int) -> None:
         destination = self.tile.advanced(self.element, start)
@@ -267,7 +289,14 @@ def launch(kernel: Kernel, target: Target) -> Launch:
     prefetch_step = min(64, math.ceil(width * itemsize / block_tiles))
     words += [block_tiles * rows_per_tile, blocks, prefetch_step]
 
-    key = MatmulKey(signature, expression.steps, width, shape[-1] % width != 0, prefetches)
+    shared = tuple(
+        number
+        for number, (buffer, layout) in enumerate(expression.loads)
+        if buffer.kind == "constant"
+        and not any(layout.strides[rows])
+        and not nest.has_gather(expression.steps)
+    )
+    key = MatmulKey(signature, expression.steps, width, shape[-1] % width != 0, prefetches, shared)
     vectors = (
         axes[BATCH].extent
         * (axes[ROW].extent + 2)

@@ -10,9 +10,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from gpusess.compiler.kernel import Access, Buffer, Step
 from gpusess.primitives import Array, Dtype, Shape
 from gpusess.primitives.layout import coalesce
 from gpusess_cpu import arithmetic
-from gpusess_cpu.ir import BYTE, INT64, POINTER, Builder, Reg, Type
+from gpusess_cpu.ir import BOOL, BYTE, INT32, INT64, POINTER, Builder, Reg, Type
 from gpusess_cpu.target import Target
 
 # A table lists the offsets along an axis that stands for several axes of the operand.
@@ -63,6 +63,11 @@ class Axis(NamedTuple):
     @property
     def extent(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_strided(self) -> bool:
+        """Whether vectors along it would have to be gathered."""
+        return any(strides not in ((), (0,), (1,)) for strides in self.strides)
 
     def split_last(self) -> tuple[Axis, Axis]:
         """The innermost stretch that every operand walks evenly, apart from the rest."""
@@ -115,7 +120,17 @@ class Lanes(NamedTuple):
 
     axis: int
     width: int
-    mask: Reg | None = None
+    active: Reg | int
+    mask: Reg | None
+
+    @staticmethod
+    def first(b: Builder, axis: int, width: int, count: Reg | int) -> Lanes:
+        """The first `count` lanes, or all if there are fewer."""
+        if isinstance(count, int):
+            mask = b.sequence(BOOL, [i < count for i in range(width)]) if count < width else None
+            return Lanes(axis, width, min(count, width), mask)
+        active = b.lesser(count, width)
+        return Lanes(axis, width, active, b.sequence(INT32, range(width)) < active.to(INT32))
 
 
 class Operand(NamedTuple):
@@ -125,6 +140,12 @@ class Operand(NamedTuple):
     type: Type
     walks: tuple[Walk, ...]
     parameters: list[Reg]
+
+    @staticmethod
+    def on_stack(b: Builder, type: Type, lanes: Lanes) -> Operand:
+        """Room for one vector."""
+        address, axes = b.stack(INT64, lanes.width), lanes.axis + 1
+        return Operand(address, type, ("unit",) * axes, [address] * axes)
 
     @property
     def stored_type(self) -> Type:
@@ -170,8 +191,36 @@ class Operand(NamedTuple):
         value.builder.store(value.to(self.stored_type).splat(lanes.width), address, lanes.mask)
 
 
-def advance(operands: Sequence[Operand], axis: int, index: Reg | int) -> list[Operand]:
+class Held(NamedTuple):
+    """Stands in for an Operand whose vectors are in registers, as nested lists along `axes`."""
+
+    contents: Any
+    axes: tuple[int, ...] = ()
+
+    def at(self, axis: int, index: Reg | int) -> Held:
+        return Held(self.contents[index], self.axes) if axis in self.axes else self
+
+    def load(self, lanes: Lanes, shift: Reg | None = None) -> Reg:
+        assert isinstance(self.contents, Reg) and shift is None
+        return self.contents
+
+
+class Source(Protocol):
+    """An Operand, or a Held."""
+
+    def at(self, axis: int, index: Reg | int) -> Self: ...
+    def load(self, lanes: Lanes, shift: Reg | None = None) -> Reg: ...
+
+
+S = TypeVar("S", bound=Source)
+
+
+def advance(operands: Sequence[S], axis: int, index: Reg | int) -> list[S]:
     return [operand.at(axis, index) for operand in operands]
+
+
+def has_gather(steps: Sequence[Step]) -> bool:
+    return any(step.op == "gather" for step in steps)
 
 
 class Frame(NamedTuple):
@@ -210,13 +259,12 @@ def kernel_frame(b: Builder, signature: Signature) -> Iterator[Frame]:
 def evaluate(
     b: Builder,
     steps: Sequence[Step],
-    loads: Sequence[Operand],
+    loads: Sequence[Source],
     scalars: Sequence[Reg],
     lanes: Lanes,
-    anchor: Callable[[], Reg] | None = None,
+    anchor: Reg | None = None,
 ) -> list[Reg]:
     """Emit an expression at the operands' positions, and give the value of each step."""
-    anchored = anchor() if anchor else None
     values: list[Reg] = []
     for op, dtype, args, source in steps:
         operands = [values[number] for number in args]
@@ -230,8 +278,8 @@ def evaluate(
         elif op == "literal":
             value = b.constant(Type.of(dtype), source)
         elif op == "anchor":
-            assert anchored
-            value = anchored
+            assert anchor
+            value = anchor
         elif op in ("maximum", "minimum") and any(known):
             value = arithmetic.apply_to_number(op, *(operands if known[0] else operands[::-1]))
         else:

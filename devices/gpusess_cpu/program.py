@@ -17,7 +17,7 @@ from gpusess.compiler.kernel import Buffer, Call, Kernel
 from gpusess.compiler.memory import lay_out_scratch
 from gpusess.primitives import Array, Dtype, Primitive, Shape, Value
 from gpusess.primitives.value import compute
-from gpusess_cpu import entry, jit, loops, matmul
+from gpusess_cpu import entry, jit, loops, matmul, winograd
 from gpusess_cpu.entry import ALIGNMENT, Header
 from gpusess_cpu.ir import Builder
 from gpusess_cpu.nest import KernelKey, Launch
@@ -25,7 +25,10 @@ from gpusess_cpu.pool import Pool
 from gpusess_cpu.target import Target
 
 # The primitives that have kernels of their own.
-CALLS: dict[Primitive, Callable[[Kernel, Target], Launch]] = {matmul.PANEL_PRODUCT: matmul.launch}
+CALLS: dict[Primitive, Callable[[Kernel, Target], Launch]] = {
+    matmul.PANEL_PRODUCT: matmul.launch,
+    winograd.TILE_TRANSFORM: winograd.launch,
+}
 
 # Estimated nanoseconds from which a kernel is shared among threads, and a program wakes them.
 _SHARED_KERNEL, _SHARED_PROGRAM = 2_000, 25_000

@@ -12,6 +12,7 @@ import numpy as np
 from gpusess.backend import interpreter
 from gpusess.backend.device_spec import DeviceSpec
 from gpusess.compiler.function import Function
+from gpusess.compiler.hoisting import hoist_input_products
 from gpusess.compiler.simplify import simplify
 from gpusess.compiler.stages import split
 from gpusess.primitives.layout import Shape
@@ -140,7 +141,7 @@ class Device:
     def compile(self, function: Function) -> Program:
         if not self.generates_code:
             return Program(interpreter.interpret(self, simplify(function, lambda value: None)))
-        function = simplify(function, self.rewrite)
+        function = simplify(hoist_input_products(function), self.rewrite)
         stages = split(function, self.generates)
         programs: Sequence[Program] = [
             self.generate(part) if is_generated else Program(interpreter.interpret(self, part))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from gpusess.compiler.function import Function
@@ -93,6 +93,29 @@ def simplify(function: Function, device_rule: Rule) -> Function:
                     final[value] = final[rebuilt] = settle((replaced,))[0]
         return tuple(final.get(root, root) for root in roots)
 
-    outputs = settle(function.outputs)
+    settle(function.outputs)
+    return _renamed(function, final)
+
+
+def substitute(function: Function, replacements: Mapping[Value, Value]) -> Function:
+    """Put other values in the place of some. A replacement may use any value that does not depend
+    on the one it replaces, and the replacements apply there too."""
+    final = {value: value for value in function.inputs}
+    stack = list(function.outputs)
+    while stack:
+        value = stack[-1]
+        sources = (replacements[value],) if value in replacements else value.inputs
+        if value.is_constant or value in final:
+            stack.pop()
+        elif waiting := [x for x in sources if not x.is_constant and x not in final]:
+            stack += waiting
+        else:
+            settled = tuple(final.get(x, x) for x in sources)
+            final[value] = settled[0] if value in replacements else with_inputs(value, settled)
+    return _renamed(function, final)
+
+
+def _renamed(function: Function, final: Mapping[Value, Value]) -> Function:
+    outputs = tuple(final.get(value, value) for value in function.outputs)
     origins = {final[value]: name for value, name in function.origins.items() if value in final}
     return dataclasses.replace(function, outputs=outputs, origins=origins)

@@ -1,0 +1,104 @@
+"""Chooses how to compute a convolution, where the direct way leaves speed unused.
+
+Both other ways mix neighbouring pixels, and so would spread an infinity or a NaN further than the
+convolution does. A function that uses them also reports whether their inputs were finite, so that
+the device can compute it again directly if they were not.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import operator
+
+import numpy as np
+
+from gpusess import primitives as p
+from gpusess.compiler.function import Function
+from gpusess.compiler.simplify import simplify
+from gpusess.primitives import Value, Window
+from gpusess.primitives.convolution import CONV
+from gpusess_cpu import matmul, winograd
+from gpusess_cpu.target import Target
+
+_LEAST_PRODUCTS = 200_000  # For an image; a smaller convolution is not worth the check.
+
+
+def with_fast_convolutions(function: Function, target: Target) -> Function | None:
+    """The function with one more output, which says whether the others can be trusted."""
+    inputs: list[Value] = []
+
+    def rule(value: Value) -> Value | None:
+        found = _fast_form(value, target)
+        if found:
+            inputs.append(found[1])
+        return found[0] if found else None
+
+    if not any(_fast_form(value, target) for value in function.computed()):
+        return None
+    fast = simplify(function, rule)
+    # The squares also overflow for numbers so large that the transforms might.
+    are_finite = [p.reduce("sum", _row_sums(x * x)) < math.inf for x in inputs]
+    return dataclasses.replace(
+        fast,
+        outputs=(*fast.outputs, functools.reduce(operator.and_, are_finite)),
+        outputs_on_host=(*fast.outputs_on_host, True),
+    )
+
+
+def _row_sums(x: Value) -> Value:
+    """Threads can share these."""
+    return p.reduce("sum", x, range(2, x.ndim))
+
+
+def _fast_form(value: Value, target: Target) -> tuple[Value, Value] | None:
+    if value.primitive is not CONV or value.dtype != np.float32:
+        return None
+    (x, filters), window = value.inputs, value.params["window"]
+    products = math.prod(value.shape[1:-1]) * filters.size
+    if products < _LEAST_PRODUCTS or x.is_constant or filters.shape[-2] != x.shape[-1]:
+        return None
+    if side := winograd.tile_side(x, filters, window, target):
+        return winograd.convolve(x, filters, window, side)
+    run = _pixels_at_once(value, target)
+    return _convolve_runs(x, filters, window, run) if run > 1 else None
+
+
+def _pixels_at_once(value: Value, target: Target) -> int:
+    """With few output channels, a vector is better filled with those of neighbouring pixels."""
+    filters, window = value.inputs[1], value.params["window"]
+    outputs, width, size, stride = (
+        value.shape[-1],
+        value.shape[-2],
+        window.sizes[-1],
+        window.strides[-1],
+    )
+    if outputs >= target.lanes(4) or window.dilations[-1] > 1 or not filters.is_constant:
+        return 1
+
+    def cost(run: int) -> float:
+        taps = size + (run - 1) * stride
+        return math.ceil(width / run) * taps * matmul.panel_cost(run * outputs, value.dtype, target)
+
+    best = min((1, 2, 4, 8, 16, 32), key=cost)
+    return best if 1.3 * cost(best) < cost(1) else 1
+
+
+def _convolve_runs(x: Value, filters: Value, window: Window, run: int) -> tuple[Value, Value]:
+    """A wider filter holds a shifted copy of the real one for each pixel of a run."""
+    *others, width = window.positions(x.shape[1:-1])
+    stride, (before, after) = window.strides[-1], window.padding[-1]
+    padding = [*window.padding[:-1], (before, after + -width % run * stride)]
+    padded = p.pad(x, [(0, 0), *padding])
+    untouched = [(0, 0)] * len(others)
+    shifted = [
+        p.pad(filters, [*untouched, (i * stride, (run - 1 - i) * stride)]) for i in range(run)
+    ]
+    wide = p.concat(shifted, -1)
+    strides = (*window.strides[:-1], stride * run)
+    runs = p.conv(
+        padded, wide, Window(wide.shape[:-2], strides, window.dilations, (*untouched, (0, 0)))
+    )
+    pixels = p.reshape(runs, (x.shape[0], *others, -1, filters.shape[-1]))
+    return p.index_axis(pixels, -2, slice(width)), padded
