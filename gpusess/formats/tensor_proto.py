@@ -71,8 +71,7 @@ def listed_elements(proto: Message, dtype: dtypes.DType) -> NDArray[Any]:
     field, listed_as = _field_of(dtype)
     # These two fields are wider than their elements, and may hold any 32-bit number.
     read_as = "int32" if field in ("int_val", "half_val") else listed_as
-    listed = getattr(proto, field)
-    elements = np.fromiter(listed, read_as, len(listed)).astype(listed_as, copy=False)
+    elements = np.array(getattr(proto, field), read_as).astype(listed_as, copy=False)
     if elements.nbytes % dtype.size:
         raise InvalidArgumentError.of("a complex tensor lists an odd number of parts")
     return elements.view(dtype.storage)

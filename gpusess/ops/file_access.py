@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 
+from gpusess.formats import disk
 from gpusess.ops.arguments import require
-from gpusess.ops.registry import NodeContext
+from gpusess.ops.registry import NodeContext, host_op
 from gpusess.primitives import Array
 
 
@@ -24,3 +25,10 @@ def _decode(tensor: Array) -> str:
     path = os.fsdecode(tensor.item())
     require("\0" not in path, f"the path {path!r} holds a null character")
     return path
+
+
+@host_op("ReadFile", stateful=True)
+def read_file(filename: Array, *, node: NodeContext) -> bytes:
+    path = path_to_read(filename, node)
+    with disk.errors_naming(path), open(path, "rb") as file:
+        return file.read()

@@ -179,4 +179,5 @@ CASES = [
     op("ShardedFilespec", "model", 12),
     op("RestoreV2", "no such prefix", array(["a"]), array([""]), dtypes=["float32"]),
     op("Restore", "no such file", "a", dt="float32"),
+    op("ReadFile", "no such file"),
 ]
