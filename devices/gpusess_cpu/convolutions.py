@@ -78,8 +78,9 @@ def _pixels_at_once(value: Value, target: Target) -> int:
         return 1
 
     def cost(run: int) -> float:
-        taps = size + (run - 1) * stride
-        return math.ceil(width / run) * taps * matmul.panel_cost(run * outputs, value.dtype, target)
+        taps: int = size + (run - 1) * stride
+        runs: int = math.ceil(width / run)
+        return runs * taps * matmul.panel_cost(run * outputs, value.dtype, target)
 
     best = min((1, 2, 4, 8, 16, 32), key=cost)
     return best if 1.3 * cost(best) < cost(1) else 1

@@ -88,7 +88,7 @@ class _Emitter:
                     loads[number] = self.key.reduction.hold(operand, lanes)
 
             @self.b.each(first_row, end_row)
-            def _(row: Reg) -> None:
+            def _each_row(row: Reg) -> None:
                 self._emit_vector(store.at(MIDDLE, row), nest.advance(loads, MIDDLE, row), lanes)
 
             return []

@@ -145,7 +145,8 @@ class Operand(NamedTuple):
     def on_stack(b: Builder, type: Type, lanes: Lanes) -> Operand:
         """Room for one vector."""
         address, axes = b.stack(INT64, lanes.width), lanes.axis + 1
-        return Operand(address, type, ("unit",) * axes, [address] * axes)
+        unit: Walk = "unit"
+        return Operand(address, type, (unit,) * axes, [address] * axes)
 
     @property
     def stored_type(self) -> Type:
