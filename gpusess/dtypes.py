@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import builtins
+import functools
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 _REF_OFFSET = 100  # DT_FLOAT_REF is DT_FLOAT + 100, and so on.
@@ -13,18 +13,21 @@ _BY_ENUM: dict[int, DType] = {}
 
 
 class DType:
-    """An element type, as `tf.DType`.
-
-    `storage` is the NumPy dtype of such a tensor inside gpusess: `object` for strings (which are
-    bytes), plain integers for the quantized types.
-    """
-
-    __slots__ = ("as_datatype_enum", "name", "storage")
+    """An element type, as `tf.DType`."""
 
     def __init__(self, enum: int, name: str, storage: Any) -> None:
         self.as_datatype_enum = enum
         self.name = name
-        self.storage: np.dtype[Any] = np.dtype(storage)
+        self._storage = storage
+
+    @functools.cached_property
+    def storage(self) -> np.dtype[Any]:
+        """The NumPy dtype of such a tensor inside gpusess: `object` for strings (which are bytes),
+        plain integers for the quantized types."""
+        dtype: np.dtype[Any] = np.dtype(
+            _ml_dtypes().bfloat16 if self._storage == "bfloat16" else self._storage
+        )
+        return dtype
 
     @property
     def is_ref(self) -> builtins.bool:
@@ -90,10 +93,8 @@ class DType:
         return self._limits().max
 
     def _limits(self) -> Any:
-        if self.is_floating:
-            return ml_dtypes.finfo(self.storage)
-        if self.storage.kind in "iu":
-            return np.iinfo(self.storage)
+        if self.is_floating or self.storage.kind in "iu":
+            return limits(self.storage)
         raise TypeError(f"{self.name} has no least or greatest value")
 
     def is_compatible_with(self, other: Any) -> builtins.bool:
@@ -137,7 +138,7 @@ bool = _define(10, "bool")
 qint8 = _define(11, "qint8", np.int8)
 quint8 = _define(12, "quint8", np.uint8)
 qint32 = _define(13, "qint32", np.int32)
-bfloat16 = _define(14, "bfloat16", ml_dtypes.bfloat16)
+bfloat16 = _define(14, "bfloat16")
 qint16 = _define(15, "qint16", np.int16)
 quint16 = _define(16, "quint16", np.uint16)
 uint16 = _define(17, "uint16")
@@ -150,12 +151,34 @@ uint64 = _define(23, "uint64")
 
 _BY_NAME = {dtype.name: dtype for dtype in _BY_ENUM.values()}
 _BY_NAME |= {"half": half, "float": float32, "double": double}
-_BY_NUMPY = {np.dtype(t.as_numpy_dtype): t for t in _BY_ENUM.values() if not t.is_handle}
+_BY_NUMPY = {
+    np.dtype(t.as_numpy_dtype): t
+    for t in _BY_ENUM.values()
+    if not t.is_handle and t is not bfloat16
+}
 
 
 def is_float(dtype: np.dtype[Any]) -> builtins.bool:
     """Whether a NumPy dtype is real floating point; NumPy does not count bfloat16 as such."""
-    return dtype.kind == "f" or dtype == bfloat16.storage
+    return dtype.kind == "f" or _is_bfloat16(dtype)
+
+
+def _is_bfloat16(dtype: np.dtype[Any]) -> builtins.bool:
+    return dtype.type.__name__ == "bfloat16"
+
+
+def _ml_dtypes() -> Any:
+    """Imported on first use, because it takes several times as long as all the rest of gpusess."""
+    import ml_dtypes
+
+    return ml_dtypes
+
+
+def limits(dtype: np.dtype[Any]) -> Any:
+    """The `finfo` or `iinfo` of a NumPy dtype."""
+    if _is_bfloat16(dtype):
+        return _ml_dtypes().finfo(dtype)
+    return np.finfo(dtype) if dtype.kind in "fc" else np.iinfo(dtype)
 
 
 def as_dtype(value: Any) -> DType:
@@ -172,6 +195,8 @@ def as_dtype(value: Any) -> DType:
         found = float32
     elif value is not None:
         dtype = np.dtype(value)
+        if _is_bfloat16(dtype):
+            return bfloat16
         found = string if dtype.kind in "SUT" else _BY_NUMPY.get(dtype.newbyteorder("="))
     if found is None:
         raise TypeError(f"{value!r} is not a dtype that gpusess supports")

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import ml_dtypes
 import numpy as np
 
 from gpusess import primitives as p
-from gpusess.dtypes import is_float
+from gpusess.dtypes import is_float, limits
 from gpusess.ops import effects
 from gpusess.ops.arguments import require, require_rank, static_int
 from gpusess.ops.math.reduction import widen_for_mean
@@ -94,7 +93,7 @@ def _unsorted(combiner: Combiner) -> Callable[[Value, Value, Value], Value]:
         result = reduce_segments(combiner, rows, flat, count)
         if combiner in ("max", "min") and is_float(data.dtype):
             # TensorFlow starts each segment from the most distant finite number.
-            largest = ml_dtypes.finfo(data.dtype).max
+            largest = limits(data.dtype).max
             return p.maximum(result, -largest) if combiner == "max" else p.minimum(result, largest)
         return result
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import ml_dtypes
 import numpy as np
 
 from gpusess import primitives as p
-from gpusess.dtypes import is_float
+from gpusess.dtypes import is_float, limits
 from gpusess.ops.arguments import require, require_supported
 from gpusess.ops.registry import op
 from gpusess.primitives import Dtype, Value
@@ -111,7 +110,7 @@ def cast(x: Value, *, DstT: Dtype, Truncate: bool) -> Value:
         return x
     require_supported("O" not in (x.dtype.kind, DstT.kind), "a Cast to or from strings")
     if Truncate and all(is_float(dtype) or dtype.kind == "c" for dtype in (x.dtype, DstT)):
-        x = _truncate_mantissa(x, ml_dtypes.finfo(DstT).nmant)
+        x = _truncate_mantissa(x, limits(DstT).nmant)
     return p.cast(x, DstT)
 
 
@@ -120,7 +119,7 @@ def _truncate_mantissa(x: Value, kept_bits: int) -> Value:
         return p.make_complex(
             *(_truncate_mantissa(part(x), kept_bits) for part in (p.real, p.imag))
         )
-    dropped_bits = ml_dtypes.finfo(x.dtype).nmant - kept_bits
+    dropped_bits = limits(x.dtype).nmant - kept_bits
     if dropped_bits <= 0:
         return x
     bits = p.bitcast(x, f"i{x.dtype.itemsize}") & -(1 << dropped_bits)

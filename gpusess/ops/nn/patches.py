@@ -5,11 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import ml_dtypes
-import numpy as np
-
 from gpusess import primitives as p
-from gpusess.dtypes import is_float
+from gpusess.dtypes import limits
 from gpusess.ops.arguments import require, require_rank
 from gpusess.ops.nn import pooling
 from gpusess.ops.nn.geometry import sliding_window, spatial, window_axes
@@ -47,7 +44,7 @@ def _dilation_window(
 
 def _raised_windows(x: Value, filters: Value, window: Window) -> Value:
     """Each window plus the filter. Padding and NaN count as the least finite number."""
-    least = (ml_dtypes.finfo(x.dtype) if is_float(x.dtype) else np.iinfo(x.dtype)).min
+    least = limits(x.dtype).min
     is_inside = p.windows(p.full((1, *x.shape[1:3], 1), True, bool), window, False)
     raised = p.windows(x, window) + filters
     return p.select(is_inside & (raised > least), raised, least)

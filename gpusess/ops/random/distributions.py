@@ -6,11 +6,10 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from gpusess import primitives as p
-from gpusess.dtypes import is_float
+from gpusess.dtypes import is_float, limits
 from gpusess.ops import effects
 from gpusess.ops.arguments import require, require_rank, require_supported, static_int, static_shape
 from gpusess.ops.random import streams
@@ -45,7 +44,7 @@ def uniform(block: Block, dtype: Dtype) -> list[Value]:
     working = _working_dtype(dtype)
     a, b, c, d = block
     words = [join_words(b, a), join_words(d, c)] if dtype == FLOAT64 else block
-    steps = 1 << ml_dtypes.finfo(dtype).nmant
+    steps = 1 << limits(dtype).nmant
     # Processors convert signed integers faster than unsigned ones.
     counts = [p.cast(word & (steps - 1), f"i{working.itemsize}") for word in words]
     return [p.cast(count, working) * (1 / steps) for count in counts]

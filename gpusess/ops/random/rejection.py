@@ -9,11 +9,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-import ml_dtypes
 import numpy as np
 
 from gpusess import primitives as p
-from gpusess.dtypes import is_float
+from gpusess.dtypes import is_float, limits
 from gpusess.ops.arguments import require, static_shape
 from gpusess.ops.random import distributions, streams
 from gpusess.ops.random.distributions import FLOAT64, Distribution
@@ -159,7 +158,7 @@ def _poisson_by_rejection(
 
 
 def _poisson(stretches: _Stretches, rate: Array, dtype: Dtype) -> Array:
-    highest = float(ml_dtypes.finfo(dtype).max if is_float(dtype) else np.iinfo(dtype).max)
+    highest = float(limits(dtype).max)
     is_infinite = (rate == np.inf) & is_float(dtype)
     # With any other rate, no sample would ever be accepted.
     require(((rate <= highest) | is_infinite).all(), f"rates must be numbers that fit in {dtype}")
