@@ -20,7 +20,11 @@ from gpusess.runtime.tracer import trace
 from gpusess.runtime.walker import call_on_host, owned_copy, raise_for, to_host
 
 MAX_PROGRAMS_PER_SEGMENT = 512
+# A loop that meets more shapes than this in one run goes op by op through the others. The count
+# is by run, not by what is compiled already, so that the same feeds always give the same bits.
+MAX_PROGRAMS_PER_LOOP_SEGMENT = 32
 
+Observer: TypeAlias = Callable[[int, list[Any]], None]
 Shortcut: TypeAlias = Callable[..., Sequence[Any] | None]
 
 
@@ -57,40 +61,59 @@ class Executor:
     def forget_programs(self) -> None:
         self._variants, self._shortcuts, self.shortcut = {}, {}, _no_shortcut
 
-    def run(self, feeds: Sequence[Any], poll: Callable[[], None]) -> list[Any]:
-        """The fetches, as new arrays or as scalars. `poll` may raise to end the run early."""
+    def run(
+        self, feeds: Sequence[Any], poll: Callable[[], None], observe: Observer | None = None
+    ) -> list[Any]:
+        """The fetches, as new arrays or as scalars. `poll` may raise to end the run early.
+
+        `observe` is given the position and the slots before each step, and after the last.
+        """
         slots = self._initial.copy()
         slots[: len(feeds)] = feeds
         instructions = self.plan.instructions
         position, end = 0, len(instructions)
+        used_in_loops: dict[int, set[Segment]] = {}
         try:
             while position < end:
                 poll()
-                if instructions[position].kind is Kind.HOST:
-                    self._run_on_host(instructions[position], slots)
+                if observe:
+                    observe(position, slots)
+                instruction = instructions[position]
+                if instruction.kind is Kind.HOST:
+                    self._run_on_host(instruction, slots)
                     position += 1
+                elif instruction.is_in_loop:
+                    used = used_in_loops.setdefault(position, set())
+                    position = self._run_segment(position, slots, poll, used)
                 else:
-                    position = self._run_segment(position, slots, poll)
+                    position = self._run_segment(position, slots, poll, None)
+            if observe:
+                observe(end, slots)
             return self._results(slots, feeds)
         except MemoryError as error:
             raise ResourceExhaustedError.of(f"out of memory: {error}") from error
 
     def _run_on_host(self, instruction: Instruction, slots: list[Any]) -> None:
         inputs = []
+        is_dead = bool(instruction.gates) and any(slots[x] is DEAD for x in instruction.gates)
         for slot in instruction.inputs:
             content = slots[slot]
             if type(content) is Value:
                 content = content.array
+            elif content is DEAD:
+                is_dead = True
             elif type(content) is not np.ndarray:
                 content = slots[slot] = to_host(self.plan, content)
             inputs.append(content)
-        if any(slots[slot] is DEAD for slot in (*instruction.inputs, *instruction.gates)):
+        if is_dead:
             outputs: list[Any] = [DEAD] * len(instruction.outputs)
         else:
             try:
                 outputs = [*call_on_host(instruction, inputs), ALIVE]
             except Exception as error:
                 raise_for(instruction, inputs, error)
+        for slot in instruction.spent:
+            slots[slot] = None
         for slot, content in zip(instruction.outputs, outputs, strict=False):
             slots[slot] = content
 
@@ -110,12 +133,19 @@ class Executor:
                 return segment, contents
         return None
 
-    def _run_segment(self, position: int, slots: list[Any], poll: Callable[[], None]) -> int:
+    def _run_segment(
+        self, position: int, slots: list[Any], poll: Callable[[], None], used: set[Segment] | None
+    ) -> int:
+        """In a loop, `used` has the segments that this run has taken from this position."""
         found = self._find(position, slots)
+        if used and len(used) >= MAX_PROGRAMS_PER_LOOP_SEGMENT and not (found and found[0] in used):
+            return self._step_through_iteration(position, slots)
         try:
             segment, contents = found or self._compile(position, slots)
         except _TraceFailed:
             return self._step_to_failure(position, slots, poll)
+        if used is not None:
+            used.add(segment)
         if segment.assignments:
             with self.plan.resources.lock:
                 seen = contents[len(segment.read_slots) :]
@@ -129,6 +159,11 @@ class Executor:
         if position == 0:
             self.shortcut = self._shortcuts.get(segment, _no_shortcut)
         return step_once(self.plan, slots, segment.end) if segment.steps_next else segment.end
+
+    def _step_through_iteration(self, position: int, slots: list[Any]) -> int:
+        while self.plan.instructions[position].kind is not Kind.LOOP_END:
+            position = step_once(self.plan, slots, position)
+        return step_once(self.plan, slots, position)
 
     def _step_to_failure(self, position: int, slots: list[Any], poll: Callable[[], None]) -> int:
         """Redo a segment op by op, so that the first op to fail raises, after the effects of those
@@ -183,6 +218,7 @@ class Executor:
             or variant.pinned
             or variant.variables
             or segment.assignments
+            or (plan.keep_on_device and not segment.device.is_host)
             or not all(type(feed) is np.ndarray for feed in feeds)
             or not segment.read_slots == segment.arguments == list(range(plan.feed_count))
             or [stored.get(slot) for slot in plan.fetch_slots]
@@ -212,7 +248,16 @@ class Executor:
         results: list[Any] = []
         shared = {id(feed) for feed in feeds}
         for slot, name in zip(self.plan.fetch_slots, self.plan.fetch_names, strict=True):
-            content = to_host(self.plan, slots[slot])
+            content = slots[slot]
+            holder = self.plan.devices.holder(content) if self.plan.keep_on_device else None
+            if holder and not holder.is_host:
+                if id(content) in shared or self.plan.uses_resources:  # It may be a variable's.
+                    with holder.activated():
+                        content = content.copy()
+                shared.add(id(content))
+                results.append(content)
+                continue
+            content = to_host(self.plan, content)
             array = content.array if type(content) is Value else content
             if array is DEAD:
                 raise InvalidArgumentError.of(

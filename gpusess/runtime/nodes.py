@@ -77,6 +77,7 @@ class Node:
     frame_name: bytes = b""  # For an Enter, the loop that it enters,
     is_invariant: bool = False  # and whether every iteration sees its value.
     device: Device | None = None
+    placed_because: str = ""
     kind: Kind = field(init=False)
     lowering: Lowering | None = field(init=False)
 

@@ -13,7 +13,7 @@ from gpusess.backend.factory import DeviceSet
 from gpusess.errors import InvalidArgumentError
 from gpusess.formats.schema import Message
 from gpusess.graph.graph import Graph
-from gpusess.graph.importer import COLOCATION_PREFIX
+from gpusess.graph.scopes import COLOCATION_PREFIX
 from gpusess.runtime.flatten import FlatGraph
 from gpusess.runtime.nodes import Kind, Node, Port
 
@@ -37,7 +37,7 @@ class Placer:
                     Node(op.name, op.type, [], op, request), self.devices.by_preference
                 )
 
-    def place(self, flat: FlatGraph, order: Sequence[Node]) -> FlatGraph:
+    def place(self, flat: FlatGraph, order: Sequence[Node], keep_on_device: bool) -> FlatGraph:
         """Set each node's device. `order` has the nodes with each after its inputs."""
         groups = _colocation_groups(order)
         chosen: dict[Node, Device] = {}
@@ -49,29 +49,34 @@ class Placer:
             if node.kind is Kind.FEED or node in shape_arithmetic:
                 self._candidates(node, self.devices.by_preference)
                 node.device = self.devices.host
+                node.placed_because = "it is fed" if node.kind is Kind.FEED else "shape arithmetic"
+            elif group[0] in chosen:
+                node.device, node.placed_because = chosen[group[0]], "colocated"
             else:
-                if group[0] not in chosen:
-                    chosen[group[0]] = self._choose(node, group)
-                node.device = chosen[group[0]]
+                node.device, node.placed_because = self._choose(node, group)
+                chosen[group[0]] = node.device
         if self._config.log_device_placement:
             for node in order:
                 if node.signature and node.device:
                     line = f"{node.name}: ({node.type}): {node.device.name}"
                     _logger.info("%s", line)
                     print(line, file=sys.stderr)  # The user asked, so no handler should be needed.
-        return flat if len(self.devices.devices) == 1 else self._with_copies(flat)
+        return flat if len(self.devices.devices) == 1 else self._with_copies(flat, keep_on_device)
 
-    def _choose(self, node: Node, group: Sequence[Node]) -> Device:
+    def _choose(self, node: Node, group: Sequence[Node]) -> tuple[Device, str]:
+        """A device, and the reason for it."""
         allowed = self.devices.by_preference
+        reason = "requested" if any(x.requested_device for x in group) else "preferred device"
         if any(map(_needs_host, group)):
+            reason = "runs on the host only" if _needs_host(node) else "colocated"
             allowed = [device for device in allowed if device.device_type == "CPU"]
         for member in group:
             allowed = self._candidates(member, allowed)
         if node.kind not in _COMPUTING and len(group) == 1:  # Passing a tensor on costs nothing.
             for port in node.inputs:
                 if port.node.device in allowed and port.node.kind is not Kind.CONSTANT:
-                    return port.node.device
-        return allowed[0]
+                    return port.node.device, "follows its input"
+        return allowed[0], reason
 
     def _candidates(self, node: Node, allowed: list[Device]) -> list[Device]:
         """Those of the allowed devices that the node's own request leaves."""
@@ -102,7 +107,7 @@ class Placer:
             message += " ConfigProto(allow_soft_placement=True) lets another device run it."
         return message
 
-    def _with_copies(self, flat: FlatGraph) -> FlatGraph:
+    def _with_copies(self, flat: FlatGraph, keep_on_device: bool) -> FlatGraph:
         copies: dict[tuple[Port, Device | None], Node] = {}
 
         def on(device: Device | None, port: Port) -> Port:
@@ -129,7 +134,7 @@ class Placer:
                     )
                     for i, port in enumerate(node.inputs)
                 ]
-        fetches = [on(self.devices.host, port) for port in flat.fetches]
+        fetches = [port if keep_on_device else on(self.devices.host, port) for port in flat.fetches]
         return FlatGraph([*flat.nodes, *copies.values()], flat.feeds, fetches)
 
 

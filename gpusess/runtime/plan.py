@@ -8,7 +8,7 @@ a Merge passes on the input that is alive, and a loop goes round while a NextIte
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -50,6 +50,7 @@ class Instruction:
     outputs: Sequence[int] = ()
     loop: Loop | None = None  # For LOOP_START and LOOP_END.
     is_in_loop: bool = False
+    spent: Sequence[int] = ()  # For a host op, the inputs that nothing reads after it.
 
     @functools.cached_property
     def call(self) -> Callable[[Sequence[Any]], list[Any]]:
@@ -88,7 +89,9 @@ class Plan:
         feeds: Sequence[Tensor],
         fetches: Sequence[Tensor],
         targets: Sequence[Operation],
+        keep_on_device: bool = False,
     ) -> None:
+        self.keep_on_device = keep_on_device  # Whether fetches stay where they are computed.
         self.graph, self.resources, self.devices = graph, resources, placer.devices
         self.instructions: list[Instruction] = []
         self.constants: dict[int, Value] = {}
@@ -97,7 +100,7 @@ class Plan:
 
         placer.check_graph(graph)
         flat = flatten(graph, feeds, fetches, targets)
-        flat = placer.place(flat, dependency_order(flat.nodes))
+        flat = placer.place(flat, dependency_order(flat.nodes), keep_on_device)
         self.nodes, self.feed_count = flat.nodes, len(flat.feeds)
         self._slots = {Port(node): self._new_slot(node) for node in flat.feeds}
         self._gating = {source for node in flat.nodes for source in node.controls}
@@ -112,12 +115,23 @@ class Plan:
         self.fetch_names = [tensor.name for tensor in fetches]
         self.fetch_slots = [self._slot(port) for port in flat.fetches]
         self._last_use |= dict.fromkeys(self.fetch_slots, len(self.instructions))
+        for position, instruction in enumerate(self.instructions):
+            if instruction.kind is Kind.HOST:
+                instruction.spent = self.spent(instruction.inputs, position + 1)
         if any(node.kind is Kind.MISSING and node not in self._mortal for node in flat.nodes):
             raise missing_ops_error(flat.nodes)
+
+    @functools.cached_property
+    def uses_resources(self) -> bool:
+        return any(dtype.is_handle for node in self.nodes for dtype in node.dtypes)
 
     def is_live(self, slot: int, position: int) -> bool:
         """Whether the slot holds something that is read at `position` or later."""
         return self._born.get(slot, -1) < position <= self._last_use.get(slot, -1)
+
+    def spent(self, slots: Iterable[int], position: int) -> list[int]:
+        """Those of the slots whose arrays a run can let go of when it gets to `position`."""
+        return [x for x in slots if x not in self.constants and not self.is_live(x, position)]
 
     def _new_slot(self, node: Node) -> int:
         self.homes.append(node.device or self.devices.host)
@@ -204,7 +218,9 @@ class Plan:
         self._emit_frame(frame, loop)
         loop.end = len(self.instructions)
         staged = [source for source, _ in loop.carried]
-        self._append(Instruction(Kind.LOOP_END, frame.enters[0], self.resources, staged, loop=loop))
+        self._append(
+            Instruction(Kind.LOOP_END, frame.enters[0], self.resources, staged, (), (), loop, True)
+        )
         carried = [destination for _, destination in loop.carried]
         self.varying |= dict.fromkeys(carried, loop)
         self._born |= dict.fromkeys(carried + loop.exits, loop.start)

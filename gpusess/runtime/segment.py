@@ -29,7 +29,7 @@ class Segment:
         self.read_slots = sorted(trace.read_slots)
         self.read_variables = list(trace.read_variables)
         self.fixed: list[Any] = []
-        self.spent = [slot for slot in self.read_slots if not plan.is_live(slot, self.end)]
+        self.spent = plan.spent(self.read_slots, self.end)
 
         origins: list[int | Variable] = [*self.read_slots, *self.read_variables]
         given = [trace.slots[slot] for slot in self.read_slots] + [*trace.read_variables.values()]

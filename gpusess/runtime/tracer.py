@@ -77,8 +77,10 @@ class Trace(Walker):
                 return
             if instruction.kind is Kind.OP:
                 self._note_origins(instruction)
-            elif instruction.kind is Kind.LOOP_END and self._unrolled > MAX_UNROLLED_OPS:
-                return
+            elif instruction.kind is Kind.LOOP_END:
+                self._unrolled += 1  # Even a loop without ops must come to a stop.
+                if self._unrolled > MAX_UNROLLED_OPS:
+                    return
 
     def _note_origins(self, instruction: Instruction) -> None:
         for slot in instruction.outputs:
@@ -99,7 +101,7 @@ class Trace(Walker):
             for x, origin in zip(wanted, origins, strict=True)
         ):
             return False
-        if instruction.kind is not Kind.SWITCH and any(x in self.plan.varying for x in origins):
+        if _picks_by_position(instruction) and any(x in self.plan.varying for x in origins):
             self.steps_next = True  # Pinning a loop's counter would take a program per iteration.
             return False
         for value, origin in zip(wanted, origins, strict=True):
@@ -185,6 +187,11 @@ class Trace(Walker):
     def write(self, variable: Variable, value: Value) -> None:
         self._writes.append((variable, value))
         self.written_variables[variable] = value
+
+
+def _picks_by_position(instruction: Instruction) -> bool:
+    """Whether the contents that an op needs say where to look, and so seldom change a shape."""
+    return any(word in instruction.node.type for word in ("Slice", "TensorArray", "TensorList"))
 
 
 def trace(plan: Plan, slots: list[Any], start: int) -> Trace:

@@ -21,11 +21,14 @@ from gpusess.errors import (
     ResourceExhaustedError,
     UnimplementedError,
 )
-from gpusess.ops.resources import Composite
+from gpusess.ops.resources import Composite, Resource
 from gpusess.primitives.value import Array, NeedsConcrete, Value
 from gpusess.runtime.missing_ops import missing_ops_error
 from gpusess.runtime.nodes import Kind
-from gpusess.runtime.plan import ALIVE, DEAD, Instruction, Plan
+from gpusess.runtime.plan import ALIVE, DEAD, Dead, Instruction, Plan
+
+_ON_HOST = (np.ndarray, Value, Composite, Resource, Dead)
+_SCALARS = (np.generic, bytes, int, float)
 
 
 class Refused(Exception):
@@ -129,7 +132,7 @@ def checked_outputs(instruction: Instruction, outputs: list[Any]) -> list[Any]:
     if len(outputs) != len(declared):
         raise InternalError.of(f"the op gave {len(outputs)} outputs, not {len(declared)}")
     for output, dtype in zip(outputs, declared, strict=True):
-        if isinstance(output, Value | np.ndarray) and output.dtype != dtype.storage:
+        if type(output) in (Value, np.ndarray) and output.dtype != dtype.storage:
             raise UnimplementedError.of(f"the op gives {output.dtype} here, not {dtype.name}")
     return outputs
 
@@ -139,14 +142,14 @@ def call_on_host(instruction: Instruction, inputs: Sequence[Any]) -> list[Any]:
     with np.errstate(all="ignore"):
         outputs = instruction.call(inputs)
     for i, (output, dtype) in enumerate(zip(outputs, instruction.node.dtypes, strict=False)):
-        if isinstance(output, np.generic | bytes | int | float):
+        if isinstance(output, _SCALARS):
             outputs[i] = np.array(output, dtype.storage)
     return checked_outputs(instruction, outputs)
 
 
 def to_host(plan: Plan, content: Any) -> Any:
     """A slot's content, with an array on a device replaced by a copy in the host's memory."""
-    if isinstance(content, np.ndarray | Value | Composite):
+    if isinstance(content, _ON_HOST):
         return content
     holder = plan.devices.holder(content)
     return content if holder is None else holder.download(content)
