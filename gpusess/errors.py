@@ -142,3 +142,7 @@ class UnauthenticatedError(OpError):
     """Credentials are missing."""
 
     error_code = UNAUTHENTICATED
+
+
+class InaccessibleTensorError(ValueError):
+    """A tensor that was built inside a `cond` or a `while_loop` was used outside it."""

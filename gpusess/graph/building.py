@@ -123,11 +123,12 @@ def _convert_argument(
     for index, item in enumerate(given if formal.is_list else [given]):
         dtype = formal.type or attrs.get(formal.type_attr)
         default = signature.defaults.get(formal.type_attr)
+        preferred = None if default is None else default.type
         name = f"{formal.name}_{index}" if formal.is_list else formal.name
         if formal.is_ref or (dtype and as_dtype(dtype) is dtypes.resource):
             item = getattr(item, "handle", item)
         try:
-            tensors.append(convert_to_tensor(item, dtype, name, default and default.type))
+            tensors.append(convert_to_tensor(item, dtype, name, preferred))
         except ValueError as error:
             raise TypeError(f"Input {formal.name!r} of {signature.name}: {error}") from None
         if formal.type_attr:
@@ -191,6 +192,8 @@ def make_tensor_proto(values: Any, dtype: Any = None, shape: Any = None) -> Mess
     """Too few values for the shape are followed by copies of the last."""
     if values is None:
         raise ValueError("None cannot be converted to a tensor")
+    if isinstance(values, TensorShape):
+        values = np.array(values.as_list(), np.int32)
     natural = natural_dtype(values)
     dtype = as_dtype(dtype).base_dtype if dtype else natural
     if _rank_of_kind(natural) > _rank_of_kind(dtype) and np.size(values):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from gpusess.errors import InaccessibleTensorError
 from gpusess.graph.operation import Operation, Tensor
 
 
@@ -57,7 +58,7 @@ def _is_always_alive(source: Operation) -> bool:
 
 def require_outermost(tensor: Tensor) -> Tensor:
     if tensor.op.context is not None:
-        raise ValueError(
+        raise InaccessibleTensorError(
             f"{tensor.name!r} was made inside a cond or a while_loop, and cannot be used outside"
         )
     return tensor

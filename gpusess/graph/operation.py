@@ -108,6 +108,10 @@ class Tensor(Operators):
         self.given_shape = TensorShape(shape).merge_with(self.given_shape)
         self.knowledge = None
 
+    def assume_shape(self, shape: TensorShape) -> None:
+        """Replace what is known of the shape, as for a variable that a loop may change."""
+        self.knowledge = shapes.of_shape(shape, self, is_exact=False)
+
     def consumers(self) -> list[Operation]:
         return self.graph.consumers(self)
 

@@ -101,7 +101,7 @@ def infer(operation: Operation, must_fit: bool = False) -> None:
         declared = _declared_shape(tensor)
         fits = declared.is_compatible_with(known.shape)
         shape = declared.merge_with(known.shape) if fits else declared
-        tensor.knowledge = known if shape == known.shape else _of_shape(shape, tensor)
+        tensor.knowledge = known if shape == known.shape else of_shape(shape, tensor)
 
 
 def _deciding_inputs(operation: Operation) -> Sequence[Tensor]:
@@ -134,7 +134,7 @@ def _stand_in(shape: TensorShape, dtype: Any, size: int) -> Value:
     return parameter(tuple(size if extent is None else extent for extent in shape), dtype)
 
 
-def _of_shape(shape: TensorShape, tensor: Tensor, is_exact: bool = True) -> Knowledge:
+def of_shape(shape: TensorShape, tensor: Tensor, is_exact: bool = True) -> Knowledge:
     if not shape or tensor.dtype.base_dtype.is_handle:
         return Knowledge(shape)
     if shape.is_fully_defined():
@@ -161,15 +161,15 @@ def _by_rule(operation: Operation, inputs: list[Knowledge]) -> list[Knowledge] |
     if op_type in _FORWARDING:
         return inputs[:1] * len(outputs)
     if op_type == "ReadVariableOp":
-        return [_of_shape(inputs[0].held, outputs[0], False)]
+        return [of_shape(inputs[0].held, outputs[0], False)]
     if op_type == "IdentityN":
         return inputs
     if op_type == "Merge":
         shape = _agreed([known.shape for known in inputs])
-        return [_of_shape(shape, outputs[0], False), _of_shape(TensorShape([]), outputs[1])]
+        return [of_shape(shape, outputs[0], False), of_shape(TensorShape([]), outputs[1])]
     if outputs[0].dtype.is_ref and operation.inputs[0].dtype.is_ref:
         source = inputs[1] if op_type == "Assign" else inputs[0]
-        return [_of_shape(source.shape, outputs[0], False)]
+        return [of_shape(source.shape, outputs[0], False)]
     return None
 
 
@@ -194,7 +194,7 @@ def _by_probing(operation: Operation, inputs: list[Knowledge]) -> list[Knowledge
             return _retry(operation, inputs)
     if operation.type in _SHAPE_INPUT:
         source = inputs[_SHAPE_INPUT[operation.type]]
-        return [_of_shape(_shape_held_by(source), operation.outputs[0], False)]
+        return [of_shape(_shape_held_by(source), operation.outputs[0], False)]
     return []
 
 
@@ -210,7 +210,7 @@ def _combine(tensor: Tensor, results: Sequence[list[Any] | None], is_exact: bool
     if not all(value is None or isinstance(value, Value) for value in values):
         return Knowledge(_UNKNOWN)
     shape = _agreed([TensorShape(x.shape) for x in values if isinstance(x, Value)])
-    fresh = _of_shape(shape, tensor, is_exact)
+    fresh = of_shape(shape, tensor, is_exact)
     if not fresh.worlds:
         return fresh
     # Only small constants are worth keeping; they may turn out to be shapes.
@@ -242,7 +242,7 @@ def _retry(operation: Operation, inputs: list[Knowledge]) -> list[Knowledge]:
     shapes = [_combine(tensor, passed, False).shape for tensor in operation.outputs if passed]
     if len(passed) == 1:  # One answer does not tell which extents depend on the size.
         shapes = [TensorShape([None] * len(shape)) if shape else shape for shape in shapes]
-    return [_of_shape(shape, x, False) for shape, x in zip(shapes, operation.outputs, strict=False)]
+    return [of_shape(shape, x, False) for shape, x in zip(shapes, operation.outputs, strict=False)]
 
 
 def _shape_held_by(vector: Knowledge) -> TensorShape:

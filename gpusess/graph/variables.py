@@ -122,6 +122,14 @@ class Variable(Operators):
             )
         return self
 
+    @classmethod
+    def from_handle(cls, handle: Tensor) -> Self:
+        """The variable of a reference or of a VarHandleOp's output, which no collection lists."""
+        if not handle.dtype.is_ref and handle.op.type != "VarHandleOp":
+            raise TypeError(f"Expected a variable, got {handle!r}")
+        definition = schema.message_class("VariableDef")(variable_name=handle.name)
+        return cls.from_proto(definition, graph=handle.graph)
+
     def to_proto(self, export_scope: str | None = None) -> Message:
         """The VariableDef, or None if the variable is outside the scope."""
         if not is_in_scope(self.name, export_scope):

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 from gpusess.backend import DeviceFactory, SessionOptions
-from gpusess.errors import CancelledError
+from gpusess.errors import CancelledError, DeadlineExceededError
 from gpusess.graph.graph import Graph
 from gpusess.graph.operation import Operation, Tensor
 from gpusess.ops.resources import ResourceManager
@@ -24,30 +26,73 @@ class DirectSession:
         self.devices = DeviceFactory.add_devices(options)
         self.resources = ResourceManager()
         self.is_closed = False
+        self.was_reset = False  # Closed by `Session.reset`, and not by its owner.
+        self._timeout_in_ms: int = options.config.operation_timeout_in_ms
         self._placer = Placer(self.devices, options.config)
         self._executors: dict[object, Executor] = {}
         self._planning = threading.Lock()
 
     def executor(
-        self, feeds: Sequence[Tensor], fetches: Sequence[Tensor], targets: Sequence[Operation]
+        self,
+        feeds: Sequence[Tensor],
+        fetches: Sequence[Tensor],
+        targets: Sequence[Operation],
+        keep_on_device: bool = False,
     ) -> Executor:
-        key = tuple(feeds), tuple(fetches), frozenset(targets)
-        if key not in self._executors:
+        key = tuple(feeds), tuple(fetches), frozenset(targets), keep_on_device
+        executor = self._executors.get(key)
+        if executor is None:
             with self._planning:
-                if key not in self._executors:
-                    plan = Plan(self.graph, self._placer, self.resources, feeds, fetches, targets)
-                    self._executors[key] = Executor(plan)
-        return self._executors[key]
+                self.poll()
+                executor = self._executors.get(key)
+                if executor is None:
+                    request = feeds, fetches, targets
+                    kept = {"keep_on_device": True} if keep_on_device else {}
+                    plan = Plan(self.graph, self._placer, self.resources, *request, **kept)
+                    executor = self._executors[key] = Executor(plan)
+        return executor
 
     def poll(self) -> None:
         if self.is_closed:
             raise CancelledError.of("Session has been closed.")
 
+    def poller(self, timeout_in_ms: int = 0) -> Callable[[], None]:
+        """`poll` for a run that starts now. Without a time-out of its own it has the config's."""
+        limit = timeout_in_ms if timeout_in_ms > 0 else self._timeout_in_ms
+        if limit <= 0:
+            return self.poll
+        deadline = time.monotonic() + limit / 1000
+
+        def poll_with_deadline() -> None:
+            self.poll()
+            if time.monotonic() > deadline:
+                raise DeadlineExceededError.of(f"The run timed out after {limit} ms.")
+
+        return poll_with_deadline
+
+    def refuse(self, is_fed: bool = True) -> NoReturn:
+        """Raise what TensorFlow does for a run of a closed session."""
+        if is_fed and not self.was_reset:
+            raise RuntimeError("Attempted to use a closed Session.")
+        raise CancelledError.of("Session has been closed.")
+
+    def reset(self, containers: Sequence[str]) -> None:
+        """Clear the containers, or the default one if none is named, and close."""
+        with self.resources.lock:
+            for container in containers or ["localhost"]:
+                self.resources.containers.pop(container, None)
+        self.was_reset = True
+        self.close()
+
     def close(self) -> None:
-        self.is_closed = True
-        for executor in list(self._executors.values()):
+        """Runs that are under way end at their next `poll`."""
+        with self._planning:
+            if self.is_closed:
+                return
+            self.is_closed = True
+            executors, self._executors = self._executors, {}
+        for executor in executors.values():
             executor.forget_programs()
-        self._executors = {}
         self.resources.containers = {}
         for device in self.devices.devices:
             device.close()

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import abc
 import logging
+import threading
+import weakref
+from collections.abc import Sequence
 
 from gpusess.backend import SessionOptions
 from gpusess.errors import InternalError, NotFoundError
@@ -11,6 +14,8 @@ from gpusess.graph.graph import Graph
 from gpusess.session.direct import DirectSession
 
 _factories: dict[str, SessionFactory] = {}
+_makers: weakref.WeakKeyDictionary[DirectSession, SessionFactory] = weakref.WeakKeyDictionary()
+_makers_lock = threading.Lock()
 
 
 class SessionFactory(abc.ABC):
@@ -21,6 +26,27 @@ class SessionFactory(abc.ABC):
 
     @abc.abstractmethod
     def new_session(self, options: SessionOptions, graph: Graph) -> DirectSession: ...
+
+    def live_sessions(self) -> list[DirectSession]:
+        """The sessions of this factory that are neither closed nor garbage."""
+        with _makers_lock:
+            return [x for x, maker in _makers.items() if maker is self and not x.is_closed]
+
+    def reset(self, options: SessionOptions, containers: Sequence[str]) -> None:
+        for session in self.live_sessions():
+            session.reset(containers)
+
+    @staticmethod
+    def create(options: SessionOptions, graph: Graph) -> DirectSession:
+        factory = SessionFactory.get_factory(options)
+        session = factory.new_session(options, graph)
+        with _makers_lock:
+            _makers[session] = factory
+        return session
+
+    @staticmethod
+    def unregister(name: str) -> None:
+        del _factories[name]
 
     @staticmethod
     def register(name: str, factory: SessionFactory) -> None:
@@ -44,11 +70,17 @@ class SessionFactory(abc.ABC):
 
 
 class _DirectFactory(SessionFactory):
+    """The devices read the target: under "no_threads" they keep to the caller's thread."""
+
+    def __init__(self, target: str) -> None:
+        self._target = target
+
     def accepts_options(self, options: SessionOptions) -> bool:
-        return options.target == ""
+        return options.target == self._target
 
     def new_session(self, options: SessionOptions, graph: Graph) -> DirectSession:
         return DirectSession(options, graph)
 
 
-SessionFactory.register("DIRECT_SESSION", _DirectFactory())
+SessionFactory.register("DIRECT_SESSION", _DirectFactory(""))
+SessionFactory.register("NOTHREADS_SESSION", _DirectFactory("no_threads"))

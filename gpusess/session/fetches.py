@@ -8,8 +8,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from gpusess.graph.contexts import require_outermost
 from gpusess.graph.graph import Graph
 from gpusess.graph.operation import Operation, Tensor
+from gpusess.graph.sparse import components
 
 Packer: TypeAlias = Callable[[Sequence[Any]], Any]
 
@@ -28,6 +30,7 @@ class Fetches:
             self.pack = type(fetches)
 
     def _packer(self, fetch: Any) -> Packer:
+        fetch = components(fetch)
         kind: Any = type(fetch)
         if isinstance(fetch, Mapping):
             named = {key: self._packer(item) for key, item in fetch.items()}
@@ -46,7 +49,7 @@ class Fetches:
         if isinstance(element, Operation):
             self.targets[element] = None
             return lambda values: None
-        index = self.tensors.setdefault(element, len(self.tensors))
+        index = self.tensors.setdefault(require_outermost(element), len(self.tensors))
         if element.dtype.is_quantized:
             record = element.dtype.as_numpy_dtype
             return lambda values: np.asarray(values[index]).view(record)[()]
@@ -55,4 +58,4 @@ class Fetches:
 
 def is_flat(fetches: Any) -> bool:
     items = fetches.values() if isinstance(fetches, Mapping) else fetches
-    return not any(isinstance(item, Mapping | list | tuple) for item in items)
+    return not any(isinstance(components(item), Mapping | list | tuple) for item in items)
