@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import ctypes
-import weakref
 from collections.abc import Sequence
 from ctypes import c_int64, c_size_t, c_void_p
 
 import numpy as np
 
-from gpusess_gpu import forking
 from gpusess_gpu.codegen.expressions import widened
 from gpusess_gpu.codegen.libraries import Gemm, Prepared
 from gpusess_gpu.native import Library
@@ -38,7 +36,7 @@ class Cublas:
         self._workspace_bytes = (32 if major >= _HOPPER else 4) << 20  # As NVIDIA recommends.
         self._handle = c_void_p()
         library.call("cublasCreate_v2", ctypes.byref(self._handle))
-        weakref.finalize(self, _destroy, library, self._handle).atexit = False
+        library.destroy_with(self, "cublasDestroy_v2", self._handle)
         library.call("cublasSetMathMode", self._handle, _DISALLOW_REDUCED_PRECISION_REDUCTION)
 
     def prepare(self, problem: Gemm) -> Prepared | None:
@@ -85,8 +83,3 @@ class Cublas:
             self._compute_type(problem.dtype.name),
             _DEFAULT_ALGORITHM,
         )
-
-
-def _destroy(library: Library, handle: c_void_p) -> None:
-    if not forking.is_forked:
-        library.discard("cublasDestroy_v2", handle)

@@ -23,6 +23,7 @@ from gpusess_gpu.codegen.expressions import has_c_type
 from gpusess_gpu.codegen.libraries import Convolution, Gemm, Prepared
 from gpusess_gpu.context import Context, copy, pinned_bytes
 from gpusess_gpu.cublas import Cublas
+from gpusess_gpu.cudnn import Cudnn
 from gpusess_gpu.foreign import adopt
 from gpusess_gpu.program import GpuProgram, Programs
 
@@ -162,11 +163,16 @@ class _Libraries:
 
     @functools.cached_property
     def _cublas(self) -> Cublas | None:
-        library = native.find("cublas")
-        return library and Cublas(library, self._major, self._allows_tf32)
+        return native.start("cublas", lambda x: Cublas(x, self._major, self._allows_tf32))
+
+    @functools.cached_property
+    def _cudnn(self) -> Cudnn | None:
+        if self._cublas is None:  # Some of cuDNN's engines abort the process without it.
+            return None
+        return native.start("cudnn", lambda library: Cudnn(library, self._allows_tf32))
 
     def gemm(self, problem: Gemm) -> Prepared | None:
         return self._cublas and self._cublas.prepare(problem)
 
     def convolution(self, problem: Convolution) -> Prepared | None:
-        return None
+        return self._cudnn and self._cudnn.prepare(problem)

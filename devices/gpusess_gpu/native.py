@@ -3,9 +3,17 @@
 from __future__ import annotations
 
 import ctypes
-from typing import Any
+import logging
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from gpusess.errors import InternalError
+from gpusess_gpu import forking
+
+_logger = logging.getLogger("gpusess")
+
+T = TypeVar("T")
 
 
 class LibraryError(InternalError):
@@ -22,16 +30,22 @@ class Library:
         if status := getattr(self._functions, name)(*arguments):
             raise LibraryError.of(f"{name} failed with status {status}")
 
-    def discard(self, name: str, handle: ctypes.c_void_p) -> None:
-        """Call a destructor, whose failure nobody could act on."""
-        getattr(self._functions, name)(handle)
+    def destroy_with(self, owner: object, destructor: str, handle: ctypes.c_void_p) -> None:
+        """Destroy a handle once its owner is gone, unless the process is ending anyway."""
+        weakref.finalize(owner, self._destroy, destructor, handle).atexit = False
+
+    def _destroy(self, destructor: str, handle: ctypes.c_void_p) -> None:
+        if not forking.is_forked:
+            getattr(self._functions, destructor)(handle)
 
 
-def find(name: str) -> Library | None:
-    """The copy that the process has loaded already, or else the installed one, if there is one."""
+def start(name: str, connect: Callable[[Library], T]) -> T | None:
+    """Connect to the copy of a library that the process has loaded, or else to the installed one.
+    Gives None if there is none or it does not start, since generated kernels can stand in."""
     from cuda import pathfinder  # It comes with CuPy.
 
     try:
-        return Library(pathfinder.load_nvidia_dynamic_lib(name).abs_path)
-    except (RuntimeError, OSError):
+        return connect(Library(pathfinder.load_nvidia_dynamic_lib(name).abs_path))
+    except (RuntimeError, OSError, LibraryError) as error:
+        _logger.info("Doing without %s: %s", name, error)
         return None

@@ -6,11 +6,15 @@ import numpy as np
 
 from gpusess import primitives as p
 from gpusess.compiler.fusion import is_fusible
+from gpusess.compiler.simplify import uniform_constant
 from gpusess.primitives.convolution import CONV, CONV_FILTER_GRADIENT, CONV_TRANSPOSE, POOL
 from gpusess.primitives.elementwise import CAST
+from gpusess.primitives.fourier import FOURIER
 from gpusess.primitives.indexing import SCATTER
+from gpusess.primitives.movement import CONCAT
 from gpusess.primitives.reduction import ARGSORT, COMBINING_PRIMITIVE, CONTRACT, SCAN
 from gpusess.primitives.value import Primitive, Value
+from gpusess_gpu.codegen import fourier, linalg
 from gpusess_gpu.codegen.expressions import can_render, has_c_type, is_short_float
 from gpusess_gpu.codegen.libraries import Libraries, convolution_of, is_worth_a_library
 
@@ -40,7 +44,9 @@ def rewrite(value: Value, libraries: Libraries) -> Value | None:
     primitive = value.primitive
     if not _has_c_types(value):
         return None
-    if primitive in (CONV, POOL):
+    if primitive is CONV:
+        return _with_padding_in_window(value)
+    if primitive is POOL:
         return value
     if primitive in (CONV_TRANSPOSE, CONV_FILTER_GRADIENT):
         return value if _has_plan(value, libraries) else None
@@ -54,7 +60,23 @@ def rewrite(value: Value, libraries: Libraries) -> Value | None:
         x, indices, updates = value.inputs
         order = p.argsort(indices)
         return APPLY_UPDATES(x, p.take(indices, order), order, updates, **value.params)
-    return None
+    if primitive is FOURIER:
+        return fourier.transform(*value.inputs, **value.params)
+    return linalg.unrolled(value)
+
+
+def _with_padding_in_window(conv: Value) -> Value:
+    """Zeros that were joined to a spatial axis need not be stored: the window can skip them."""
+    (x, filters), window = conv.inputs, conv.params["window"]
+    if x.primitive is not CONCAT or not 0 < (axis := x.params["axis"]) < x.ndim - 1:
+        return conv
+    kept = [i for i, piece in enumerate(x.inputs) if uniform_constant(piece) != 0]
+    if len(kept) != 1:
+        return conv
+    lengths, (place,), padding = [y.shape[axis] for y in x.inputs], kept, list(window.padding)
+    before, after = padding[axis - 1]
+    padding[axis - 1] = before + sum(lengths[:place]), after + sum(lengths[place + 1 :])
+    return CONV(x.inputs[place], filters, window=window._replace(padding=tuple(padding)))
 
 
 def _has_plan(value: Value, libraries: Libraries) -> bool:

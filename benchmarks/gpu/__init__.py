@@ -1,0 +1,1 @@
+"""gpusess against PyTorch and JAX on one GPU. Run `python -m benchmarks.gpu --help`."""
