@@ -16,8 +16,9 @@ from gpusess.compiler.fusion import fuse
 from gpusess.compiler.kernel import Buffer, Call, Kernel
 from gpusess.compiler.memory import lay_out_scratch
 from gpusess.primitives import Array, Dtype, Primitive, Shape, Value
+from gpusess.primitives.indexing import SCATTER
 from gpusess.primitives.value import compute
-from gpusess_cpu import entry, jit, loops, matmul, winograd
+from gpusess_cpu import entry, jit, loops, matmul, scatter, winograd
 from gpusess_cpu.entry import ALIGNMENT, Header
 from gpusess_cpu.ir import Builder
 from gpusess_cpu.nest import KernelKey, Launch
@@ -28,6 +29,7 @@ from gpusess_cpu.target import Target
 CALLS: dict[Primitive, Callable[[Kernel, Target], Launch]] = {
     matmul.PANEL_PRODUCT: matmul.launch,
     winograd.TILE_TRANSFORM: winograd.launch,
+    SCATTER: scatter.launch,
 }
 
 # Estimated nanoseconds from which a kernel is shared among threads, and a program wakes them.
@@ -137,7 +139,7 @@ def _is_shared(launch: Launch) -> bool:
 def build(
     function: Function, target: Target, spare_scratch: Array, pool: Callable[[], Pool | None]
 ) -> Program:
-    kernels = fuse(function, lambda value: True)
+    kernels = fuse(function, lambda value: value.primitive is not SCATTER)
     scratch_bytes = lay_out_scratch(kernels, ALIGNMENT)
     planned = [plan_launch(kernel, target) for kernel in kernels]
     is_worth_threads = sum(x.nanoseconds for x in planned if _is_shared(x)) >= _SHARED_PROGRAM
