@@ -69,7 +69,7 @@ class LazyEdges(NamedTuple):
     input: Callable[[int], Port]
     controls: Callable[[], list[Node]]
 
-    def __call__(self) -> tuple[list[Port], list[Node]]:
+    def all(self) -> tuple[list[Port], list[Node]]:
         return [self.input(i) for i in range(self.input_count)], self.controls()
 
 
@@ -136,7 +136,7 @@ class Scope:
         elif node.kind is Kind.ENTER:
             node.frame_name = node.signature.attr(node.attrs, "frame_name").s
             node.is_invariant = node.signature.attr(node.attrs, "is_constant").b
-        return _Single(self.builder.add(node, edges))
+        return _Single(self.builder.add(node, edges.all))
 
     def inline(
         self,

@@ -28,7 +28,13 @@ class Stepper(Walker):
 
     def load(self, slot: int) -> Any:
         content = self.slots[slot] = to_host(self.plan, self.slots[slot])
-        return p.constant(content) if isinstance(content, np.ndarray) else content
+        # A loop may take a row in each iteration, which must not build the whole each time.
+        if type(content) is Value:
+            return p.constant(content.array)
+        if isinstance(content, np.ndarray):
+            content = self.slots[slot] = np.asarray(content, order="C")
+            return p.constant(content)
+        return content
 
     def store(self, slot: int, content: Any) -> None:
         self.slots[slot] = content.array if isinstance(content, Value) else content

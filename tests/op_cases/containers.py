@@ -45,14 +45,13 @@ def branched():
     return op("Pack", [stacked(pushed(first, item)) for item in (OTHER, X[0])])
 
 
-def tensor_array(*steps, version="V3", size=3, **attrs):
+def tensor_array(*steps, size=3, **attrs):
     """Ops on one array, each after the last. A step is a verb and the inputs before the flow."""
-    handle, last = op(f"TensorArray{version}", const(size), dtype="float32", **attrs), []
+    handle, last = op("TensorArrayV3", const(size), dtype="float32", **attrs), []
     for verb, *inputs in steps:
-        suffix = "" if verb in ("Pack", "Unpack") else version
         flow = [] if verb == "Close" else [FLOW]
-        typed = {"dtype": "float32"} if verb in ("Read", "Gather", "Concat", "Pack") else {}
-        last = [op(f"TensorArray{verb}{suffix}", handle, *inputs, *flow, after=last, **typed)]
+        typed = {"dtype": "float32"} if verb in ("Read", "Gather", "Concat") else {}
+        last = [op(f"TensorArray{verb}V3", handle, *inputs, *flow, after=last, **typed)]
     return last[0]
 
 
@@ -79,6 +78,19 @@ def optional_value(optional):
     return op("OptionalGetValue", optional, output_types=["float32"], output_shapes=[[2]])
 
 
+def through_list(splits, values):
+    """A ragged tensor, taken apart into a list of its rows and put together again."""
+    batch = op("RaggedTensorToVariant", splits, values, batched_input=True)
+    listed = op("TensorListFromTensor", batch, UNKNOWN)
+    return from_variant(op("TensorListStack", listed, UNKNOWN, element_dtype="variant"), splits)
+
+
+def from_variant(variant, splits):
+    ranks = {"input_ragged_rank": -1, "output_ragged_rank": len(splits)}
+    return op("RaggedTensorFromVariant", variant, Tvalues="float32", **ranks)
+
+
+SPLITS = [array([0, 1, 1, 3], "int64"), array([0, 2, 2, 3], "int64")]
 SCATTER = "Scatter", const([2, 0, 1]), X
 SOME = op("OptionalFromValue", [ROW])
 
@@ -142,6 +154,9 @@ CASES = [
     optional_value(SOME),
     optional_value(op("AddN", [SOME, op("ZerosLike", SOME), SOME])),
     optional_value(op("OptionalNone")),
+    through_list(SPLITS, X),
+    through_list(SPLITS[1:], X),
+    from_variant(op("RaggedTensorToVariant", SPLITS, X, batched_input=False), SPLITS),
     op("OptionalHasValue", op("OptionalNone")),
     op("Shape", op("FakeParam", dtype="float32", shape=[None, 2])),
     op("ToBool", floats(2, 0)),

@@ -20,6 +20,18 @@ from gpusess.tensor_shape import TensorShape
 Item: TypeAlias = Value | Composite
 
 
+class Variants(Composite):
+    """A vector of variants. Only lists and ragged tensors make one or take one apart."""
+
+    ndim = 1
+
+    def __init__(self, items: Sequence[Item]) -> None:
+        self.items, self.size, self.shape = items, len(items), (len(items),)
+
+    def map(self, convert: Callable[[Any], Any]) -> Variants:
+        return Variants(tuple(map(convert, self.items)))
+
+
 @dataclass(eq=False)
 class _History:
     """For each index, the writes to it as (number of the write, item), oldest first."""
@@ -43,12 +55,19 @@ class Items:
     version: int = 0
 
     @staticmethod
-    def unstacked(tensor: Value) -> Items:
+    def unstacked(tensor: Value | Variants) -> Items:
+        if isinstance(tensor, Variants):
+            return Items.of(tensor.items)
         return Items(tensor.shape[0], tensor)
 
     @staticmethod
     def of(items: Sequence[Item]) -> Items:
         return Items(len(items)).updated(dict(enumerate(items)))
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether no item has ever been set."""
+        return self.rows is None and not self.version
 
     @property
     def is_unstacked(self) -> bool:
@@ -92,7 +111,7 @@ class Items:
         if length == self.length:
             return self
         result = replace(self, length=length)
-        if length < self.length or (self.rows is None and not self.version):
+        if length < self.length or self.is_blank:
             return result
         # Items that were cut off earlier must not come back.
         stale = result._among(range(self.length, length))
@@ -141,8 +160,16 @@ def defined(shape: TensorShape) -> Shape:
 def tensors(items: Iterable[Item]) -> list[Value]:
     listed = list(items)
     values = [item for item in listed if isinstance(item, Value)]
-    require_supported(len(values) == len(listed), "a tensor of several variants")
+    require_supported(len(values) == len(listed), "this op on variants")
     return values
+
+
+def stack(items: Sequence[Item]) -> Item:
+    return Variants(items) if isinstance(items[0], Composite) else p.stack(tensors(items))
+
+
+def row(tensor: Value | Variants, index: int) -> Item:
+    return tensor.items[index] if isinstance(tensor, Variants) else p.index(tensor, index)
 
 
 def index_vector(indices: Value, name: str = "indices") -> tuple[int, ...]:

@@ -87,7 +87,7 @@ class TensorArray(Composite):
             require_fits(TensorShape(self.forward_shapes.get(index)), item.shape)
         self.items = self.items.updated({index: item if old is None else sequence.add(old, item)})
 
-    def gather(self, indices: Sequence[int], element_shape: TensorShape) -> Value:
+    def gather(self, indices: Sequence[int], element_shape: TensorShape) -> Item:
         self.element_shape = merge_shapes(self.element_shape, element_shape)
         if not indices:
             return self.no_rows(self.element_shape)
@@ -97,19 +97,19 @@ class TensorArray(Composite):
             for index in indices:
                 self._mark_read(index)
             return rows
-        pieces = sequence.tensors(map(self.read, indices))
+        pieces = list(map(self.read, indices))
         require_fits(element_shape, pieces[0].shape)
-        return p.stack(pieces)
+        return sequence.stack(pieces)
 
     def scatter(self, indices: Sequence[int], tensor: Value) -> None:
-        is_blank = self.items.rows is None and not self.items.version and not self.was_read
+        is_blank = self.items.is_blank and not self.was_read
         blank = Items(max(self.items.length, len(indices)) if self.can_grow else self.items.length)
         if indices and is_blank and not self.forward_shapes and _is_every_index(indices, blank):
             self._admit_shape(tensor.shape[1:])
             self.items = Items.unstacked(tensor)
         else:
             for row, index in enumerate(indices):
-                self.write(index, p.index(tensor, row))
+                self.write(index, sequence.row(tensor, row))
 
     def require_size(self, size: int) -> None:
         require(
@@ -224,12 +224,12 @@ def write(handle: Any, index: Value, value: Item, flow: Value, *, T: DType) -> V
 @op(*_spellings("Gather"))
 def gather(
     handle: Any, indices: Value, flow: Value, *, dtype: DType, element_shape: TensorShape
-) -> Value:
+) -> Item:
     return _opened(handle, dtype).gather(sequence.index_vector(indices), element_shape)
 
 
 @op("TensorArrayPack")
-def pack(handle: Any, flow: Value, *, dtype: DType, element_shape: TensorShape) -> Value:
+def pack(handle: Any, flow: Value, *, dtype: DType, element_shape: TensorShape) -> Item:
     array = _opened(handle, dtype)
     return array.gather(range(array.items.length), element_shape)
 

@@ -14,7 +14,7 @@ from gpusess.dtypes import DType
 from gpusess.errors import InvalidArgumentError
 from gpusess.ops.arguments import require, require_supported, static_int, static_ints
 from gpusess.ops.containers import items as sequence
-from gpusess.ops.containers.items import Item, Items, merge_shapes, require_fits
+from gpusess.ops.containers.items import Item, Items, Variants, merge_shapes, require_fits
 from gpusess.ops.registry import op
 from gpusess.ops.resources import Composite
 from gpusess.primitives import Dtype, Value
@@ -63,13 +63,16 @@ class TensorList(Composite):
                 f"there is no element {index} in a list of {self.items.length}"
             )
 
-    def stacked(self, indices: Sequence[int], shape: TensorShape) -> Value:
+    def stacked(self, indices: Sequence[int], shape: TensorShape) -> Item:
+        if self.element_dtype is dtypes.variant and not indices:
+            return Variants(())
+        if self.items.is_blank or not indices:
+            zeros = self.zeros(shape)
+            return p.broadcast_to(zeros, (len(indices), *zeros.shape))
         found = [self.items.get(index) for index in indices]
         for item_shape in {item.shape for item in found if item is not None}:
             shape = merge_shapes(shape, item_shape)
-        if not found:
-            return p.zeros((0, *self.zeros(shape).shape), self.element_dtype.storage)
-        return p.stack(sequence.tensors(self.zeros(shape) if x is None else x for x in found))
+        return sequence.stack([self.zeros(shape) if item is None else item for item in found])
 
 
 def _as_list(handle: Any, element_dtype: DType | None = None) -> TensorList:
@@ -186,7 +189,7 @@ def set_item(
 
 
 @op("TensorListStack")
-def stack(handle: Any, element_shape: Value, *, element_dtype: DType, num_elements: int) -> Value:
+def stack(handle: Any, element_shape: Value, *, element_dtype: DType, num_elements: int) -> Item:
     source = _as_list(handle, element_dtype)
     items, shape = source.items, source.shape_given(element_shape)
     require(
@@ -200,7 +203,7 @@ def stack(handle: Any, element_shape: Value, *, element_dtype: DType, num_elemen
 
 
 @op("TensorListGather")
-def gather(handle: Any, indices: Value, element_shape: Value, *, element_dtype: DType) -> Value:
+def gather(handle: Any, indices: Value, element_shape: Value, *, element_dtype: DType) -> Item:
     source, positions = _as_list(handle, element_dtype), indices.array.reshape(-1).tolist()
     for position in positions:
         source.require_index(position)
@@ -211,7 +214,7 @@ def gather(handle: Any, indices: Value, element_shape: Value, *, element_dtype: 
 def scatter_into(handle: Any, tensor: Value, indices: Value, *, element_dtype: DType) -> TensorList:
     source = _as_list(handle, element_dtype)
     positions = sequence.scattered_rows(tensor, indices)
-    rows = {position: p.index(tensor, row) for row, position in enumerate(positions)}
+    rows = {position: sequence.row(tensor, row) for row, position in enumerate(positions)}
     return source.holding(source.items.updated(rows))
 
 

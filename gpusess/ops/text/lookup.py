@@ -7,12 +7,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpusess.errors import (
-    FailedPreconditionError,
     InvalidArgumentError,
-    NotFoundError,
-    PermissionDeniedError,
 )
 from gpusess.ops.arguments import require, require_rank
+from gpusess.ops.file_access import read_file
 from gpusess.ops.registry import NodeContext, host_op, op
 from gpusess.ops.text.arrays import scalar
 from gpusess.ops.text.numbers import number_parser
@@ -121,25 +119,11 @@ def initialize(handle: Any, keys: Array, values: Array) -> None:
     _as_table(handle, StaticTable).load(keys, values)
 
 
-def _read_vocabulary(path: bytes) -> bytes:
-    """The one place where a graph's own ops open a file for a table."""
-    name = path.decode(errors="replace")
-    try:
-        with open(path, "rb") as file:
-            return file.read()
-    except FileNotFoundError:
-        raise NotFoundError.of(f"{name}; No such file or directory") from None
-    except PermissionError:
-        raise PermissionDeniedError.of(f"{name}; Permission denied") from None
-    except (OSError, ValueError) as error:
-        raise FailedPreconditionError.of(f"{name}; {error}") from None
-
-
 def _column(lines: list[bytes], index: int, dtype: Dtype, delimiter: bytes, offset: int) -> Array:
     require(index >= _WHOLE_LINE, f"{index} is not the index of a column")
     if index == _LINE_NUMBER:
         require(dtype == np.int64, f"a line number is an int64, not a {dtype}")
-        return np.arange(len(lines), dtype=dtype) + offset
+        return np.arange(offset, offset + len(lines), dtype=dtype)
     fields = lines
     if index != _WHOLE_LINE:
         rows = [line.split(delimiter) for line in lines]
@@ -156,6 +140,7 @@ def initialize_from_file(
     handle: Any,
     filename: Array,
     *,
+    node: NodeContext,
     key_index: int,
     value_index: int,
     vocab_size: int,
@@ -167,7 +152,8 @@ def initialize_from_file(
     require(path, "filename cannot be empty")
     if table.is_initialized:
         return
-    lines = _read_vocabulary(path).replace(b"\r", b"").removesuffix(b"\n").split(b"\n")
+    content = read_file(filename, node=node)
+    lines = content.replace(b"\r", b"").removesuffix(b"\n").split(b"\n")
     if vocab_size >= 0:
         require(len(lines) >= vocab_size, f"vocab_size is {vocab_size}, for {len(lines)} lines")
         del lines[vocab_size:]

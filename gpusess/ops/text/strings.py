@@ -94,7 +94,7 @@ def split_at_any(strings: Array, delimiter: Array, *, skip_empty: bool) -> tuple
     if len(delimiters) > 1:
         all_to_first = bytes.maketrans(delimiters, first * len(delimiters))
         texts = [text.translate(all_to_first) for text in texts]
-    rows = [text.split(first) if text else [] for text in texts]
+    rows: list[list[bytes]] = [text.split(first) if text else [] for text in texts]
     return as_sparse([list(filter(None, row)) for row in rows] if skip_empty else rows, object)
 
 
