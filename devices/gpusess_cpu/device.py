@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,11 +14,13 @@ from gpusess.backend import Device, DeviceFactory, Program, SessionOptions
 from gpusess.compiler.function import Function
 from gpusess.compiler.fusion import is_fusible
 from gpusess.primitives import Array, Value
-from gpusess_cpu import arithmetic, convolutions, entry, pool, program, rewrites
+from gpusess_cpu import arithmetic, blas, convolutions, entry, pool, program, rewrites
 from gpusess_cpu.target import host_target
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
+
+_threads_of_run: ContextVar[int] = ContextVar("threads_of_run")
 
 
 class CpuDevice(Device):
@@ -27,6 +30,7 @@ class CpuDevice(Device):
         super().__init__(index)
         self.threads = threads
         self.target = host_target()
+        self._cpus = pool.usable_cpus()
         self._spare_scratch = np.full(entry.SPARE_SCRATCH_BLOCKS, None, object)
 
     def close(self) -> None:
@@ -36,13 +40,18 @@ class CpuDevice(Device):
     def threading(self, choice: int | Executor) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             if isinstance(choice, int):
-                chosen = pool.shared_pool(min(choice, pool.usable_cpus()), self.target)
+                chosen = pool.shared_pool(min(choice, self._cpus), self.target)
             else:
-                chosen = stack.enter_context(
-                    pool.borrowed_pool(choice, pool.usable_cpus(), self.target)
-                )
+                chosen = stack.enter_context(pool.borrowed_pool(choice, self._cpus, self.target))
             stack.enter_context(entry.using_pool(chosen))
+            # BLAS cannot use the host's executor, so then it gets no threads.
+            token = _threads_of_run.set(choice if isinstance(choice, int) else 1)
+            stack.callback(_threads_of_run.reset, token)
             yield
+
+    def activated(self) -> contextlib.AbstractContextManager[Any]:
+        threads = _threads_of_run.get(self.threads)
+        return blas.limited_to(threads) if threads < self._cpus else contextlib.nullcontext()
 
     def rewrite(self, value: Value) -> Value | None:
         return rewrites.rewrite(value, self.target)
@@ -72,7 +81,8 @@ class CpuDevice(Device):
         return Program(run, profile=usual.profile)
 
     def generate(self, function: Function) -> Program:
-        return program.build(function, self.target, self._spare_scratch, self._pool)
+        with self.activated():  # Packing weights may multiply matrices.
+            return program.build(function, self.target, self._spare_scratch, self._pool)
 
     def _pool(self) -> pool.Pool | None:
         return pool.shared_pool(self.threads, self.target) if self.threads > 1 else None
