@@ -25,6 +25,16 @@ from typing import Any, ClassVar, Self
 ) = range(17)
 
 
+_CONTROL_CHARACTERS = {
+    code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"
+}
+
+
+def printable(text: str) -> str:
+    """Text from a model, without the characters that would steer a terminal."""
+    return text.translate(_CONTROL_CHARACTERS)
+
+
 class OpError(Exception):
     """A failure to load or run a graph. `op` and `node_def` are None if no node is to blame."""
 
@@ -42,7 +52,7 @@ class OpError(Exception):
         return cls(None, None, message)
 
     def __str__(self) -> str:
-        return self.message
+        return printable(self.message)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.node_def, None, self.message)

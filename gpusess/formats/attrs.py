@@ -16,6 +16,19 @@ _FIELDS |= {name: name for name in ("type", "shape", "tensor", "func")}
 _DECODERS: dict[str, Any] = {"type": as_dtype, "shape": TensorShape}
 
 
+def field_of(attr_type: str) -> tuple[str | None, bool]:
+    """The field of an AttrValue for a type such as `list(int)`, and whether it is in the list."""
+    is_list = attr_type.startswith("list(")
+    return _FIELDS.get(attr_type[5:-1] if is_list else attr_type), is_list
+
+
+def holds(attr: Message, field: str | None, is_list: bool) -> bool:
+    found = attr.WhichOneof("value")
+    if not is_list:
+        return bool(found == field)
+    return found in ("list", None) and all(x.name == field for x, _ in attr.list.ListFields())
+
+
 def decode(attr: Message) -> Any:
     """bytes, int, float, bool, DType, TensorShape, TensorProto, NameAttrList, or a list."""
     field = attr.WhichOneof("value")
@@ -30,10 +43,11 @@ def decode(attr: Message) -> Any:
 
 def encode(attr_type: str, value: Any) -> Message:
     """The AttrValue for an attribute whose OpDef type is, say, `int` or `list(shape)`."""
-    if attr_type.startswith("list("):
-        field = _FIELDS[attr_type[5:-1]]
+    field, is_list = field_of(attr_type)
+    if field is None:
+        raise ValueError(f"{attr_type!r} is not a type of attribute")
+    if is_list:
         return AttrValue(list={field: [_encode_item(field, item) for item in value]})
-    field = _FIELDS[attr_type]
     return AttrValue(**{field: _encode_item(field, value)})
 
 

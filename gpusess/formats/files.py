@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from google.protobuf import empty_pb2, text_format, unknown_fields
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Error
 
 from gpusess.errors import DataLossError, NotFoundError
 from gpusess.formats import disk
 from gpusess.formats.checkpoint import table
-from gpusess.formats.schema import Message, message_class
+from gpusess.formats.schema import Message, adopt, message_class
 
 Kind: TypeAlias = Literal["GraphDef", "MetaGraphDef", "SavedModel"]
 _KINDS: tuple[Kind, ...] = ("GraphDef", "MetaGraphDef", "SavedModel")
@@ -93,7 +93,7 @@ def read_any(path: disk.PathLike, likeliest: Kind = "GraphDef") -> tuple[Kind, M
                 return kind, message
     try:
         parsed = _parse_text(data)
-    except (text_format.ParseError, ValueError, RecursionError) as error:
+    except (text_format.ParseError, Error, ValueError, RecursionError) as error:
         raise BadModelError.of(f"{path!r} is truncated or damaged: {str(error)[:200]!r}") from None
     if parsed is None:
         raise BadModelError.of(f"{path!r} is {_diagnose(data)}")
@@ -118,7 +118,8 @@ def _parse_text(data: bytes) -> tuple[Kind, Message] | None:
         if first and first[1] in message_class(kind).DESCRIPTOR.fields_by_name:
             text = data.decode(encoding, errors="replace")
             # Old files have fields that TensorFlow has since dropped.
-            return kind, text_format.Merge(text, message_class(kind)(), allow_unknown_field=True)
+            parsed = text_format.Merge(text, message_class(kind)(), allow_unknown_field=True)
+            return kind, adopt(kind, parsed)  # Which holds it to the binary parser's depth.
     return None
 
 

@@ -7,8 +7,15 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gpusess.dtypes import DType, as_dtype
+from gpusess.errors import InvalidArgumentError
+from gpusess.formats import attrs as attr_values
 from gpusess.formats import schema
 from gpusess.formats.schema import Message
+from gpusess.limits import MAX_LIST_LENGTH
+
+
+class BadAttributeError(InvalidArgumentError, ValueError):
+    """TensorFlow raises ValueError for this in an import, and InvalidArgumentError in a run."""
 
 
 class Argument(NamedTuple):
@@ -36,22 +43,39 @@ class OpSignature:
         self.inputs = [_argument(argument) for argument in op_def.input_arg]
         self.outputs = [_argument(argument) for argument in op_def.output_arg]
         self.attr_types: dict[str, str] = {attr.name: attr.type for attr in op_def.attr}
+        self._fields = {attr.name: attr_values.field_of(attr.type) for attr in op_def.attr}
+        self._minimums = {
+            x.name: x.minimum for x in op_def.attr if x.has_minimum and x.type == "int"
+        }
         self.defaults: dict[str, Message] = {
             attr.name: attr.default_value for attr in op_def.attr if attr.HasField("default_value")
         }
 
     def attr(self, attrs: Mapping[str, Message], name: str) -> Message:
         """A node's AttrValue. Most real files leave out some that have defaults."""
-        if name in attrs:
-            return attrs[name]
-        if name in self.defaults:
-            return self.defaults[name]
-        raise ValueError(f"the attribute {name!r} is missing")
+        if name not in attrs:
+            if name in self.defaults:
+                return self.defaults[name]
+            raise BadAttributeError.of(f"the attribute {name!r} is missing")
+        attr = attrs[name]
+        if name in self._fields and not attr_values.holds(attr, *self._fields[name]):
+            raise BadAttributeError.of(f"the attribute {name!r} is no {self.attr_types[name]}")
+        if name in self._minimums and attr.i < self._minimums[name]:
+            raise BadAttributeError.of(
+                f"the attribute {name!r} is {attr.i}, but must be at least {self._minimums[name]}"
+            )
+        return attr
 
     def count(self, attrs: Mapping[str, Message], argument: Argument) -> int:
         """How many tensors an argument stands for."""
         if argument.number_attr:
-            return int(self.attr(attrs, argument.number_attr).i)
+            count: int = self.attr(attrs, argument.number_attr).i
+            if not 0 <= count <= MAX_LIST_LENGTH:
+                raise BadAttributeError.of(
+                    f"the attribute {argument.number_attr!r} asks for {count:,} tensors; "
+                    f"the limit is {MAX_LIST_LENGTH:,}"
+                )
+            return count
         if argument.type_list_attr:
             return len(self.attr(attrs, argument.type_list_attr).list.type)
         return 1

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusess import dtypes
+from gpusess import dtypes, limits
 from gpusess.errors import InvalidArgumentError, UnimplementedError
 from gpusess.formats.schema import Message, TensorProto
 from gpusess.formats.varints import read_varints, split_packed
@@ -41,6 +41,7 @@ def make_ndarray(proto: Message) -> NDArray[Any]:
     size = math.prod(shape)
     if dtype.is_handle:
         raise UnimplementedError.of(f"constants of type {dtype.name} are not supported")
+    limits.require_size("a constant", shape, dtype.storage.itemsize, limits.MAX_CONSTANT_BYTES)
     content = proto.tensor_content
     if content and dtype is not dtypes.string:
         if len(content) != size * dtype.size:

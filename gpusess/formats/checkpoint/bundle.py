@@ -28,6 +28,7 @@ from gpusess.tensor_shape import TensorShape
 _Header = message_class("BundleHeaderProto")
 _Entry = message_class("BundleEntryProto")
 _VERSION = 1
+_MOST_SHARDS = 99_999  # File names have five digits for them.
 _CHUNK = 1 << 20  # Small enough to be still in the processor's cache for the checksum.
 
 
@@ -56,6 +57,9 @@ class BundleReader(Reader):
             raise UnimplementedError.of(f"{path!r} is big-endian, or of a newer format")
         self.shard_count: int = header.num_shards
         used = sorted({entry.shard_id for entry in self.entries.values() if not entry.slices})
+        with coding.decoding(path):
+            if not all(0 <= shard < self.shard_count <= _MOST_SHARDS for shard in used):
+                raise ValueError(f"its shards are not among the {self.shard_count} that it claims")
         self.data_paths = _data_paths(prefix, self.shard_count, used)
 
     def _read_slice(self, name: bytes, dtype: DType, part: Slice) -> NDArray[Any]:
