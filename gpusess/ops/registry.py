@@ -23,7 +23,8 @@ import importlib
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from types import FunctionType
+from typing import Any, NamedTuple, TypeVar
 
 from gpusess import ops
 from gpusess.dtypes import DType
@@ -46,6 +47,19 @@ class NodeContext:
     resources: ResourceManager
 
 
+class Bound(NamedTuple):
+    """A function with a node's attributes. Calling it leads from flat inputs to flat outputs."""
+
+    function: Callable[..., Any]
+    keywords: dict[str, Any]
+    groups: list[int | slice]  # The inputs for each parameter, if any parameter takes a list.
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        function, keywords, groups = self
+        arguments = [inputs[group] for group in groups] if groups else inputs
+        return flat_outputs(function(*arguments, **keywords))
+
+
 @dataclass(frozen=True)
 class Lowering:
     """How an op type runs.
@@ -64,14 +78,15 @@ class Lowering:
     @functools.cached_property
     def _keywords(self) -> dict[str, str]:
         """Each keyword-only parameter, with its annotation as text."""
+        if not isinstance(self.function, FunctionType):  # One of NumPy's own.
+            return {}
         code = self.function.__code__
         names = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
         return {name: str(self.function.__annotations__.get(name, "")) for name in names}
 
     def bind(
         self, signature: OpSignature | None, attrs: Mapping[str, Message], node: NodeContext
-    ) -> Callable[[Sequence[Any]], list[Any]]:
-        """The function with a node's attributes filled in, from flat inputs to flat outputs."""
+    ) -> Bound:
         keywords: dict[str, Any] = {}
         for name, annotation in self._keywords.items():
             if name == "node":
@@ -89,12 +104,7 @@ class Lowering:
                 end = start + signature.count(attrs, argument)
                 groups.append(slice(start, end) if argument.is_list else start)
                 start = end
-
-        def call(inputs: Sequence[Any]) -> list[Any]:
-            arguments = [inputs[group] for group in groups] if groups else inputs
-            return _flatten(self.function(*arguments, **keywords))
-
-        return call
+        return Bound(self.function, keywords, groups)
 
 
 def _as_annotated(attr: Any, annotation: str) -> Any:
@@ -107,8 +117,8 @@ def _as_annotated(attr: Any, annotation: str) -> Any:
     return attr
 
 
-def _flatten(result: Any) -> list[Any]:
-    if not isinstance(result, tuple | list):
+def flat_outputs(result: Any) -> list[Any]:
+    if not isinstance(result, (tuple, list)):
         return [] if result is None else [result]
     return [item for part in result for item in (part if isinstance(part, list) else [part])]
 

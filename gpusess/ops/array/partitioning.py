@@ -11,10 +11,21 @@ from gpusess.ops.arguments import require, require_rank
 from gpusess.ops.registry import host_op
 from gpusess.primitives import Array
 
+FEW = 24  # Elements, up to which Python's lists are quicker than a few calls to NumPy.
+
+
+def are_indices(indices: Array, size: int) -> bool:
+    """Whether every index is in `[0, size)`."""
+    if indices.size <= FEW:
+        listed = indices.ravel().tolist()
+        return not listed or (min(listed) >= 0 and max(listed) < size)
+    # Unlike min and max, these two have no Python wrapper.
+    return bool(indices.item(indices.argmin()) >= 0 and indices.item(indices.argmax()) < size)
+
 
 def require_indices(indices: Array, size: int, name: str) -> None:
-    """Every index is in `[0, size)`. The host ops' counterpart of `indexing.check_indices`."""
-    if indices.size and not (indices.min() >= 0 and indices.max() < size):
+    """The host ops' counterpart of `indexing.check_indices`."""
+    if not are_indices(indices, size):
         where = np.argwhere((indices < 0) | (indices >= size))[0].tolist()
         raise InvalidArgumentError.of(
             f"{name}{where or ''} = {indices[tuple(where)]} is not in [0, {size})"
