@@ -15,6 +15,14 @@ from gpusess.ops.registry import lowerings
 from gpusess.runtime.functional import EXPANSIONS
 from gpusess.runtime.nodes import STRUCTURAL_OPS
 
+# Where the Python function calls an argument otherwise than the op does.
+_PYTHON_NAMES = {"reduction_indices": "axis", "split_dim": "axis", "squeeze_dims": "axis"}
+_PYTHON_NAMES_BY_OP = {
+    "ExpandDims": {"dim": "axis"},
+    "Select": {"t": "x", "e": "y"},
+    "Where": {"input": "condition"},
+}
+
 
 def __dir__() -> list[str]:
     supported = {*lowerings(), *STRUCTURAL_OPS, *EXPANSIONS}
@@ -32,17 +40,24 @@ def __getattr__(name: str) -> Callable[..., Any]:
 
 @functools.cache
 def _function(signature: OpSignature) -> Callable[..., Any]:
-    def build(*, name: str | None = None, **given: Any) -> Any:
-        # An argument that is a keyword of Python's has an underscore after it.
-        given = {key[:-1] if keyword.iskeyword(key[:-1]) else key: x for key, x in given.items()}
-        if missing := [formal.name for formal in signature.inputs if formal.name not in given]:
+    renamed = _PYTHON_NAMES | _PYTHON_NAMES_BY_OP.get(signature.name, {})
+    inputs = [formal.name for formal in signature.inputs]
+    parameters = {
+        f"{key}_" if keyword.iskeyword(key) else renamed.get(key, key): key
+        for key in [*inputs, *signature.attr_types]
+    }
+
+    def build(*, name: str | None = None, **arguments: Any) -> Any:
+        given = {parameters.get(key, key): value for key, value in arguments.items()}
+        if missing := [
+            key for key, own in parameters.items() if own in inputs and own not in given
+        ]:
             raise TypeError(f"{signature.name} needs the inputs {', '.join(missing)}")
-        inputs = [given.pop(formal.name) for formal in signature.inputs]
-        return _results(operation(signature.name, *inputs, name=name, **given), signature)
+        tensors = [given.pop(key) for key in inputs]
+        return _results(operation(signature.name, *tensors, name=name, **given), signature)
 
     build.__name__ = build.__qualname__ = signature.name
-    inputs = ", ".join(formal.name for formal in signature.inputs)
-    build.__doc__ = f"Inputs: {inputs}. Attributes: {', '.join(signature.attr_types)}."
+    build.__doc__ = f"Takes, by keyword: {', '.join([*parameters, 'name'])}."
     return build
 
 

@@ -17,11 +17,15 @@ from gpusess.formats import tensor_proto
 from gpusess.formats.op_defs import Argument, OpSignature
 from gpusess.formats.schema import Message, NodeDef, TensorProto
 from gpusess.graph import shapes
+from gpusess.graph.contexts import require_outermost
 from gpusess.graph.conversion import natural_dtype, to_array
 from gpusess.graph.graph import GRAPH_DEF_VERSION, Graph, get_default_graph
 from gpusess.graph.operation import Operation, Tensor
 from gpusess.graph.operators import Operators
 from gpusess.tensor_shape import TensorShape
+
+# The ops that lead into and out of a branch or a loop.
+_CROSSING_OPS = ("Switch", "RefSwitch", "Enter", "RefEnter", "Merge")
 
 
 def apply_op(
@@ -113,6 +117,9 @@ def operation(op_type: str, /, *arguments: Any, name: str | None = None, **attrs
                 attrs.setdefault(formal.type_attr, tensor.dtype.base_dtype)
         inputs = [_convert_argument(signature, formal, given, attrs) for formal, given in pairs]
         _check_allowed_values(signature, attrs)
+        if graph.scopes.context is None and op_type not in _CROSSING_OPS:
+            for tensor in tensors_in(inputs):
+                require_outermost(tensor)
         return apply_op(graph, op_type, inputs, attrs, scope, check_shapes=True)
 
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 # The first shows clamping, as in `x[:5]`. The others have many divisors, for reshapes and splits.
 _PROBE_SIZES = (1, 240, 720)
 _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
+_MOST_FREED = 16  # Keeps an op with thousands of inputs from costing their square.
 _UNKNOWN = TensorShape(None)
 
 _WITH_SHAPE_ATTR = {
@@ -205,44 +206,51 @@ def _attempt(operation: Operation, inputs: Sequence[Any]) -> list[Any] | None:
         return None
 
 
+def _shape_of(tensor: Tensor, results: Sequence[list[Any] | None]) -> TensorShape:
+    values = [result[tensor.value_index] for result in results if result is not None]
+    return _agreed([TensorShape(x.shape) if isinstance(x, Value) else _UNKNOWN for x in values])
+
+
 def _combine(tensor: Tensor, results: Sequence[list[Any] | None], is_exact: bool) -> Knowledge:
-    values = [result and result[tensor.value_index] for result in results]
-    if not all(value is None or isinstance(value, Value) for value in values):
-        return Knowledge(_UNKNOWN)
-    shape = _agreed([TensorShape(x.shape) for x in values if isinstance(x, Value)])
-    fresh = of_shape(shape, tensor, is_exact)
-    if not fresh.worlds:
-        return fresh
-    # Only small constants are worth keeping; they may turn out to be shapes.
-    worlds = [
-        spare
-        if not isinstance(value, Value)
-        else value
-        if value.is_constant and value.size <= SMALL
-        else parameter(value.shape, value.dtype)
-        for value, spare in zip(values, fresh.worlds, strict=True)
-    ]
-    return Knowledge(shape, tuple(worlds), is_exact)
+    fresh = of_shape(_shape_of(tensor, results), tensor, is_exact)
+    worlds = []
+    for result, spare in zip(results, fresh.worlds, strict=False):
+        value = spare if result is None else result[tensor.value_index]
+        is_kept = value.is_constant and value.size <= SMALL  # It may turn out to be a shape.
+        worlds.append(value if is_kept else parameter(value.shape, value.dtype))
+    return Knowledge(fresh.shape, tuple(worlds), is_exact and bool(worlds))
 
 
 def _retry(operation: Operation, inputs: list[Knowledge]) -> list[Knowledge]:
     """The unknown extents may have to equal known ones, as in adding (None, 3) to (5, 3)."""
-    results = []
-    for size in {1, *(n for known in inputs for n in known.shape if n is not None)}:
-        world = [
-            known.worlds[0]
-            if known.shape.is_fully_defined()
-            else _stand_in(known.shape, tensor.dtype.storage, size)
-            for known, tensor in zip(inputs, operation.inputs, strict=True)
-        ]
-        results.append(_attempt(operation, world))
-    passed = [result for result in results if result is not None]
-    if not passed and operation.type in _SETTLED_BY_RETRY:
-        raise ValueError("no sizes for the unknown dimensions make these shapes fit")
-    shapes = [_combine(tensor, passed, False).shape for tensor in operation.outputs if passed]
-    if len(passed) == 1:  # One answer does not tell which extents depend on the size.
-        shapes = [TensorShape([None] * len(shape)) if shape else shape for shape in shapes]
-    return [of_shape(shape, x, False) for shape, x in zip(shapes, operation.outputs, strict=False)]
+    unknown = [
+        (index, axis)
+        for index, known in enumerate(inputs)
+        for axis, extent in enumerate(known.shape)
+        if extent is None
+    ]
+
+    def attempt(size: int, freed: tuple[int, int] | None = None) -> list[Any] | None:
+        world = []
+        for index, known in enumerate(inputs):
+            extents = [size if extent is None else extent for extent in known.shape]
+            if freed and freed[0] == index:
+                extents[freed[1]] = _PROBE_SIZES[-1]
+            is_same = len(set(known.worlds)) == 1
+            world.append(
+                known.worlds[0] if is_same else parameter(tuple(extents), known.worlds[0].dtype)
+            )
+        return _attempt(operation, world)
+
+    sizes = {1, *(extent for known in inputs for extent in known.shape if extent is not None)}
+    passed = {size: result for size in sorted(sizes) if (result := attempt(size)) is not None}
+    if not passed:
+        if operation.type in _SETTLED_BY_RETRY:
+            raise ValueError("no sizes for the unknown dimensions make these shapes fit")
+        return []
+    # Some of the unknown extents may be free all the same.
+    results = [*passed.values(), *(attempt(min(passed), freed) for freed in unknown[:_MOST_FREED])]
+    return [of_shape(_shape_of(x, results), x, False) for x in operation.outputs]
 
 
 def _shape_held_by(vector: Knowledge) -> TensorShape:

@@ -46,9 +46,8 @@ class DirectSession:
                 self.poll()
                 executor = self._executors.get(key)
                 if executor is None:
-                    request = feeds, fetches, targets
-                    kept = {"keep_on_device": True} if keep_on_device else {}
-                    plan = Plan(self.graph, self._placer, self.resources, *request, **kept)
+                    request = feeds, fetches, targets, keep_on_device
+                    plan = Plan(self.graph, self._placer, self.resources, *request)
                     executor = self._executors[key] = Executor(plan)
         return executor
 

@@ -233,7 +233,11 @@ def _can_be_key(fetches: Any) -> bool:
         items = fetches.values() if isinstance(fetches, Mapping) else fetches
         is_known_container = isinstance(fetches, tuple) or type(fetches) in (list, dict)
         return is_known_container and is_flat(fetches) and all(map(_can_be_key, items))
-    return type(fetches).__hash__ is not None
+    try:
+        hash(fetches)
+    except TypeError:  # TensorFlow's variables refuse.
+        return False
+    return True
 
 
 def _remember(calls: dict[Any, Any], key: Any, fetches: Any, call: Callable[..., Any]) -> None:
