@@ -45,6 +45,14 @@ class Context:
             lease = self._thread.lease = _StreamLease(self._spare_streams)
         return lease.stream
 
+    def follow_caller(self) -> None:
+        """Make the thread's stream wait for CuPy's current one, whose work may be filling a feed,
+        or still reading an earlier result whose memory is about to be used again."""
+        ours, theirs = self.stream, cupy.cuda.get_current_stream(self.ordinal)
+        if theirs is not ours:
+            assert self._thread.lease
+            order(theirs, before=ours, event=self._thread.lease.event)
+
     @contextlib.contextmanager
     def selected(self) -> Iterator[None]:
         """Makes this the current device, and turns CUDA's errors into ours."""
@@ -58,8 +66,10 @@ class Context:
     @contextlib.contextmanager
     def current(self) -> Iterator[Any]:
         """Makes CuPy use this device, its pool and the thread's stream, which it gives."""
-        with self.selected(), cupy.cuda.using_allocator(self.allocate), self.stream as stream:
-            yield stream
+        with self.selected():
+            self.follow_caller()
+            with cupy.cuda.using_allocator(self.allocate), self.stream as stream:
+                yield stream
 
     @contextlib.contextmanager
     def finishing(self) -> Iterator[Any]:
@@ -85,7 +95,7 @@ class Context:
         return memory
 
     def allocate(self, size: int) -> Any:
-        """A CuPy allocator. The device and the thread's stream must be current."""
+        """A CuPy allocator. The device must be current, and the caller followed."""
         with contextlib.suppress(cupy.cuda.memory.OutOfMemoryError):
             return self._pool.malloc(size)
         self.free_caches()
@@ -102,11 +112,18 @@ class Context:
     def empty(self, shape: Shape, dtype: Dtype) -> Any:
         return cupy.ndarray(shape, dtype, self.allocate(math.prod(shape) * dtype.itemsize))
 
+    def contiguous(self, array: Any) -> Any:
+        """A row-major NumPy or CuPy array. A copy is ready on the thread's stream."""
+        if array.flags.c_contiguous:
+            return array
+        with self.current():
+            return array.copy("C")
+
     def usage(self) -> tuple[int, int]:
         """The bytes in use, and those that the pool has taken from the device."""
         if not self._is_started:
             return 0, 0
-        with self.current():
+        with self.selected():
             return self._pool.used_bytes(), self._pool.total_bytes()
 
     def close(self) -> None:
@@ -125,6 +142,7 @@ class _StreamLease:
             self.stream = spare.pop()
         except IndexError:
             self.stream = cupy.cuda.Stream(non_blocking=True)
+        self.event = cupy.cuda.Event(disable_timing=True)
         weakref.finalize(self, spare.append, self.stream)
 
 
@@ -144,8 +162,8 @@ def copy(target: int, source: int, size: int, stream: Any) -> None:
         runtime.memcpyAsync(target, source, size, runtime.memcpyDefault, stream.ptr)
 
 
-def order(first: Any, before: Any) -> None:
+def order(first: Any, before: Any, event: Any = None) -> None:
     """Make what is queued on `before` from now on wait for what `first` holds now."""
-    event = cupy.cuda.Event(disable_timing=True)
+    event = event or cupy.cuda.Event(disable_timing=True)
     event.record(first)
     before.wait_event(event)

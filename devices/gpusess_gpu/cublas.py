@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 from ctypes import c_int64, c_size_t, c_void_p
+from typing import Any
 
 import numpy as np
 
@@ -53,11 +54,12 @@ class Cublas:
             return _COMPUTE_64F
         return _COMPUTE_32F_FAST_TF32 if self._allows_tf32 and name == "float32" else _COMPUTE_32F
 
-    def _enqueue(self, problem: Gemm, stream: int, addresses: Sequence[int]) -> None:
+    def _enqueue(self, problem: Gemm, stream: Any, addresses: Sequence[int]) -> None:
         """cuBLAS is column-major, so it is asked for the transpose: right times left."""
         left, right, result, workspace = map(c_void_p, addresses)
         call, handle = self._library.call, self._handle
-        call("cublasSetStream_v2", handle, c_void_p(stream))  # This resets the workspace.
+        call("cublasSetStream_v2", handle, c_void_p(stream.ptr))  # This resets the workspace.
+        self._stream = stream  # It must live for as long as the handle points to it.
         call("cublasSetWorkspace_v2", handle, workspace, c_size_t(self._workspace_bytes))
         data_type = _DATA_TYPES[problem.dtype.name]
         one, zero = (np.array(number, widened(problem.dtype)).ctypes for number in (1, 0))

@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from gpusess.primitives import Shape
+from gpusess.primitives import Shape, Window
 from gpusess_gpu import cudnn_api as api
 from gpusess_gpu.codegen.expressions import widened
 from gpusess_gpu.codegen.libraries import Convolution, Prepared
@@ -75,7 +75,9 @@ class Cudnn:
                 _logger.info("cuDNN has no plan for %s: %s", problem, error)
                 self._plans[problem] = None
         plan = self._plans[problem]
-        return plan and Prepared(functools.partial(self._enqueue, plan), _workspace_bytes(plan))
+        if plan is None:
+            return None
+        return Prepared(functools.partial(self._enqueue, plan), _workspace_bytes(plan))
 
     def _make(self, kind: Kind, attributes: dict[Attribute, Any]) -> Descriptor:
         return Descriptor(self._library, kind, self._where.get(kind, {}) | attributes)
@@ -106,7 +108,7 @@ class Cudnn:
             if refused.isdisjoint(engine.numbers(api.ENGINE_NOTES, _MOST_NOTES)):
                 yield config
 
-    def _enqueue(self, plan: Descriptor, stream: int, addresses: Sequence[int]) -> None:
+    def _enqueue(self, plan: Descriptor, stream: Any, addresses: Sequence[int]) -> None:
         *tensors, workspace = addresses
         pack = self._make(
             Kind.VARIANT_PACK,
@@ -116,7 +118,8 @@ class Cudnn:
                 api.PACK_WORKSPACE: workspace,
             },
         )
-        self._library.call("cudnnSetStream", self._handle, ctypes.c_void_p(stream))
+        self._library.call("cudnnSetStream", self._handle, ctypes.c_void_p(stream.ptr))
+        self._stream = stream  # It must live for as long as the handle points to it.
         self._library.call("cudnnBackendExecute", self._handle, plan, pack)
 
 
@@ -134,7 +137,7 @@ def _at_least_2d(problem: Convolution) -> Convolution:
         return problem
     x, filters, y = ((shape[0], 1, *shape[1:]) for shape in (problem.x, problem.filters, problem.y))
     sizes, strides, dilations, padding = problem.window
-    window = problem.window._make([(1, *sizes), (1, *strides), (1, *dilations), ((0, 0), *padding)])
+    window = Window((1, *sizes), (1, *strides), (1, *dilations), ((0, 0), *padding))
     return problem._replace(x=x, filters=filters, y=y, window=window)
 
 

@@ -47,8 +47,9 @@ class GpuDevice(Device):
         self.context = Context(ordinal, limit)
         self.programs = Programs(limit // _SHARE_FOR_REPLAYS)
         self.context.free_caches = self.programs.drop_replays
-        self.enqueuing = threading.Lock()  # The libraries' handles hold a stream.
-        self._new_libraries = functools.partial(_Libraries, major, options.precision == "tf32")
+        self.enqueuing = threading.Lock()  # One thread at a time may use the libraries' handles.
+        allows_tf32 = options.precision == "tf32"
+        self._new_libraries = functools.partial(_Libraries, major, allows_tf32, self.enqueuing)
         self.libraries = self._new_libraries()
         self._weights: weakref.WeakKeyDictionary[Value, Any] = weakref.WeakKeyDictionary()
 
@@ -97,7 +98,7 @@ class GpuDevice(Device):
             return array
         result = np.empty(array.shape, array.dtype)
         with self.context.finishing() as stream:
-            source = array if array.flags.c_contiguous else array.copy("C")
+            source = self.context.contiguous(array)
             copy(result.ctypes.data, source.data.ptr, result.nbytes, stream)
         return result
 
@@ -105,7 +106,7 @@ class GpuDevice(Device):
         if not isinstance(source, GpuDevice):
             return super().receive(array, source)
         with source.context.finishing():  # The array may be a feed that is still being filled.
-            array = array if array.flags.c_contiguous else array.copy("C")
+            array = source.context.contiguous(array)
         with self.context.finishing() as stream:
             result = self.context.empty(array.shape, array.dtype)
             if array.nbytes:
@@ -114,6 +115,8 @@ class GpuDevice(Device):
         return result
 
     def adopt(self, foreign: Any) -> Any | None:
+        if isinstance(foreign, cupy.ndarray):  # Whatever uses it first follows the caller's stream.
+            return foreign if self.holds(foreign) else None
         return adopt(foreign, self.context)
 
     def constant(self, value: Value) -> Any:
@@ -157,7 +160,8 @@ def _properties(ordinal: int) -> tuple[str, int, int, int]:
 class _Libraries:
     """Loads cuBLAS and cuDNN when a program first has work for them."""
 
-    def __init__(self, major: int, allows_tf32: bool) -> None:
+    def __init__(self, major: int, allows_tf32: bool, lock: threading.Lock) -> None:
+        self._lock = lock
         self._major = major
         self._allows_tf32 = allows_tf32
 
@@ -172,7 +176,9 @@ class _Libraries:
         return native.start("cudnn", lambda library: Cudnn(library, self._allows_tf32))
 
     def gemm(self, problem: Gemm) -> Prepared | None:
-        return self._cublas and self._cublas.prepare(problem)
+        with self._lock:
+            return self._cublas.prepare(problem) if self._cublas else None
 
     def convolution(self, problem: Convolution) -> Prepared | None:
-        return self._cudnn and self._cudnn.prepare(problem)
+        with self._lock:
+            return self._cudnn.prepare(problem) if self._cudnn else None

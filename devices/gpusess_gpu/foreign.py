@@ -8,29 +8,18 @@ from typing import Any
 import cupy
 from cupy.cuda import runtime
 
-from gpusess_gpu.context import Context, order
+from gpusess_gpu.context import Context
 
 _DLPACK_DEVICE_MEMORY = (2, 13)  # kDLCUDA and kDLCUDAManaged.
 
 
 def adopt(foreign: Any, context: Context) -> Any | None:
     """A CuPy array that the calling thread's stream can use, if the object is on that GPU."""
-    if isinstance(foreign, cupy.ndarray):
-        return _from_cupy(foreign, context)
     if hasattr(foreign, "__dlpack_device__"):
         return _from_dlpack(foreign, context)
     if hasattr(foreign, "__cuda_array_interface__"):
         return _from_interface(foreign, context)
     return None
-
-
-def _from_cupy(array: Any, context: Context) -> Any | None:
-    """A CuPy array names no stream: by convention it is ready on the current one."""
-    if array.data.device_id != context.ordinal:
-        return None
-    with context.selected():
-        order(cupy.cuda.get_current_stream(), before=context.stream)
-    return array
 
 
 def _from_dlpack(foreign: Any, context: Context) -> Any | None:

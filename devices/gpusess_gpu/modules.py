@@ -49,23 +49,24 @@ def module_text(sources: Iterable[Source]) -> str:
     return "\n".join([prelude(), *distinct.values()])
 
 
+def compile_text(text: str, architecture: str, *options: str) -> tuple[bytes, str]:
+    """PTX or machine code, as the architecture's name says, and the log. This needs no GPU."""
+    program = nvrtc.createProgram(text, "gpusess.cu", (), ())
+    try:
+        nvrtc.compileProgram(program, (*_OPTIONS, f"--gpu-architecture={architecture}", *options))
+        is_ptx = architecture.startswith("compute")
+        image = nvrtc.getPTX(program) if is_ptx else nvrtc.getCUBIN(program)
+        return image, nvrtc.getProgramLog(program)
+    except nvrtc.NVRTCError:
+        log = nvrtc.getProgramLog(program)
+        raise InternalError.of(f"A generated CUDA kernel does not compile:\n{log}") from None
+    finally:
+        nvrtc.destroyProgram(program)
+
+
 def compile_module(text: str, architecture: str) -> bytes:
-    """PTX or machine code, as the architecture's name says. This needs no GPU."""
-    options = (*_OPTIONS, f"--gpu-architecture={architecture}")
-
-    def build() -> bytes:
-        program = nvrtc.createProgram(text, "gpusess.cu", (), ())
-        try:
-            nvrtc.compileProgram(program, options)
-            is_ptx = architecture.startswith("compute")
-            return bytes(nvrtc.getPTX(program) if is_ptx else nvrtc.getCUBIN(program))
-        except nvrtc.NVRTCError:
-            log = nvrtc.getProgramLog(program)
-            raise InternalError.of(f"A generated CUDA kernel does not compile:\n{log}") from None
-        finally:
-            nvrtc.destroyProgram(program)
-
-    return kernel_cache.cached(f"cuda {nvrtc.getVersion()} {options}\n{text}", build)
+    key = f"cuda {nvrtc.getVersion()} {architecture} {_OPTIONS}\n{text}"
+    return kernel_cache.cached(key, lambda: compile_text(text, architecture)[0])
 
 
 def load(sources: list[Source], ordinal: int, architecture: str) -> list[Any]:

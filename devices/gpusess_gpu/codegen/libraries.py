@@ -62,7 +62,7 @@ class Convolution(NamedTuple):
 
 
 class Prepared(NamedTuple):
-    enqueue: Callable[[int, Sequence[int]], None]  # See `nests.LibraryCall`.
+    enqueue: Callable[[Any, Sequence[int]], None]  # See `nests.LibraryCall`.
     workspace_bytes: int
 
 

@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from gpusess.compiler.kernel import Access, Buffer, Expression, Step
 from gpusess.primitives.layout import Layout, Shape, row_major
@@ -152,7 +152,7 @@ class Nest:
 class LibraryCall:
     """`enqueue(stream, addresses)` gets those of the operands, the result and the workspace."""
 
-    enqueue: Callable[[int, Sequence[int]], None]
+    enqueue: Callable[[Any, Sequence[int]], None]
     operands: tuple[Access, ...]
     store: Access
     workspace: Buffer

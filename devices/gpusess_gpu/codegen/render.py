@@ -29,6 +29,8 @@ from gpusess_gpu.codegen.threads import THREADS
 # The C variables of a loop body, each with the axes that it counts through in row-major order.
 Indices: TypeAlias = Mapping[str, Axes]
 
+# Without a least number of blocks, the assembler spills registers to fit more of them.
+_LAUNCH_BOUNDS = "__launch_bounds__(THREADS, 2)"
 _MOST_UNROLLED_TERMS = 9
 _SHARED_BYTES_PER_THREAD = {"tile": 64, "fold": 16}
 _INT32_REACH = 2**30  # Leaves room for the loops to overshoot.
@@ -105,7 +107,7 @@ class _Writer:
         self._preamble: list[str] = []
         self._lines: list[str] = []
         self._depth = 1
-        self._shared_bytes = 16
+        self._shared_bytes = 0
 
     # Text
 
@@ -125,18 +127,19 @@ class _Writer:
 
     def finish(self, blocks: int) -> Source:
         index = c_type(self._index_dtype)
+        shared = [f"  __shared__ __align__(16) char shared[{self._shared_bytes}];"]
         lines = [
             f"({', '.join(self._parameters)}) {{",
             f"  using Index = {index};",
             f"  using Unsigned = unsigned {index};",
-            f"  __shared__ __align__(16) char shared[{self._shared_bytes}];",
+            *(shared if self._shared_bytes else ()),
             *self._preamble,
             *self._lines,
             "}",
         ]
         body = "\n".join(lines)
         name = "k" + hashlib.sha256(body.encode()).hexdigest()[:24]
-        text = f'extern "C" __global__ void __launch_bounds__(THREADS) {name}{body}\n'
+        text = f'extern "C" __global__ void {_LAUNCH_BOUNDS} {name}{body}\n'
         return Source(name, text, blocks, tuple(self._arguments))
 
     # Arguments

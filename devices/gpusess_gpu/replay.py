@@ -1,0 +1,149 @@
+"""Runs a function's code as a CUDA graph."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import logging
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+
+from gpusess_gpu.arena import ADDRESS_BYTES, Slot
+from gpusess_gpu.code import Code
+from gpusess_gpu.codegen.render import Address
+from gpusess_gpu.context import CUDA_ERRORS, Context, copy, order, pinned_bytes
+from gpusess_gpu.native import LibraryError
+
+_logger = logging.getLogger("gpusess")
+
+_MOST_BRANCHES = 4
+
+
+class Replay:
+    """An arena, its pinned image and the graph that works in them. It serves one run at a time.
+
+    `enqueuing` is held while the code's library calls are made.
+    """
+
+    def __init__(self, code: Code, context: Context, enqueuing: threading.Lock) -> None:
+        self._code = code
+        self._context = context
+        self._enqueuing = enqueuing
+        arena = code.arena
+        self._memory = context.allocate(arena.nbytes)
+        self._image = pinned_bytes(arena.download_end)
+        self._table = self._image[: arena.table_end].view(np.uint64)
+        self._inputs = [self._packed(slot) for slot in arena.inputs]
+        self._outputs = [self._packed(slot) for slot in arena.outputs]
+        self._is_packed = all(slot.route == "packed" for slot in arena.inputs + arena.outputs)
+        self._graph: Any = None
+
+    def _packed(self, slot: Slot) -> Any:
+        """The slot's array in the pinned image, if it has one."""
+        if slot.route != "packed":
+            return None
+        packed = self._image[slot.offset : slot.offset + slot.nbytes]
+        return packed.view(slot.dtype).reshape(slot.shape)
+
+    def run(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
+        """For a small model this is most of a call's time, so it sets up nothing of CuPy's."""
+        if runtime.getDevice() != self._context.ordinal:
+            with self._context.selected():
+                return self.run(arrays)
+        stream = self._context.stream
+        if not self._is_packed:
+            return self._run_with_arrays_in_place(arrays, stream)
+        for image, array in zip(self._inputs, arrays, strict=True):
+            image[...] = array
+        try:
+            self._launch(stream)
+        finally:
+            stream.synchronize()
+        return tuple([image.copy() for image in self._outputs])
+
+    def _run_with_arrays_in_place(self, arrays: Sequence[Any], stream: Any) -> tuple[Any, ...]:
+        arena, base = self._code.arena, self._memory.ptr
+        self._context.follow_caller()
+        in_use = []
+        try:
+            for slot, image, array in zip(arena.inputs, self._inputs, arrays, strict=True):
+                if image is None:
+                    in_use.append(self._bring(slot, array, stream))
+                else:
+                    image[...] = array
+            results = [self._make_room(slot) for slot in arena.outputs]
+            self._launch(stream)
+            for slot, result in zip(arena.outputs, results, strict=True):
+                if slot.route == "direct":
+                    copy(result.ctypes.data, base + slot.offset, slot.nbytes, stream)
+        finally:
+            stream.synchronize()
+        pairs = zip(self._outputs, results, strict=True)
+        return tuple([result if image is None else image.copy() for image, result in pairs])
+
+    def _bring(self, slot: Slot, array: Any, stream: Any) -> Any:
+        """Make an input ready for the graph, and give the array that must live until it has run."""
+        array = self._context.contiguous(array)
+        if slot.route == "direct":
+            copy(self._memory.ptr + slot.offset, array.ctypes.data, slot.nbytes, stream)
+        else:
+            self._table[slot.offset // ADDRESS_BYTES] = array.data.ptr
+        return array
+
+    def _make_room(self, slot: Slot) -> Any:
+        if slot.route == "device":
+            result = self._context.empty(slot.shape, slot.dtype)
+            self._table[slot.offset // ADDRESS_BYTES] = result.data.ptr
+            return result
+        return np.empty(slot.shape, slot.dtype) if slot.route == "direct" else None
+
+    def _launch(self, stream: Any) -> None:
+        if self._graph is None and self._code.captures_left > 0:
+            self._capture()
+        if self._graph is not None:
+            self._graph.launch(stream)
+        else:
+            with self._enqueuing:
+                self._enqueue([stream])
+
+    def _enqueue(self, streams: Sequence[Any]) -> None:
+        """The nodes of a wave go to different streams, which fork from the first and rejoin it."""
+        code, main = self._code, streams[0]
+        arena, base, image = code.arena, self._memory.ptr, self._image.ctypes.data
+        copy(base, image, arena.upload_end, main)
+        for wave in code.waves:
+            branches = streams[1 : len(wave)]
+            for branch in branches:
+                order(main, before=branch)
+            for (enqueue, arguments), stream in zip(wave, itertools.cycle(streams)):
+                enqueue(
+                    stream, [code.locate(x, base) if type(x) is Address else x for x in arguments]
+                )
+            for branch in branches:
+                order(branch, before=main)
+        start = arena.upload_end
+        copy(image + start, base + start, arena.download_end - start, main)
+
+    def _capture(self) -> None:
+        # Streams of its own leave nothing behind if the capture fails.
+        width = min(max(map(len, self._code.waves), default=1), _MOST_BRANCHES)
+        streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(width)]
+        try:
+            with self._enqueuing:
+                # In the stricter modes, a garbage collection that frees memory would spoil it.
+                streams[0].begin_capture(runtime.streamCaptureModeRelaxed)
+                try:
+                    self._enqueue(streams)
+                except BaseException:
+                    with contextlib.suppress(*CUDA_ERRORS):
+                        streams[0].end_capture()
+                    raise
+                self._graph = streams[0].end_capture()
+        except (*CUDA_ERRORS, LibraryError) as error:
+            self._code.captures_left -= 1
+            _logger.info("Running without a CUDA graph, since capturing one failed: %s", error)
