@@ -67,10 +67,21 @@ class Cudnn:
                 Kind.PLAN: {api.PLAN_HANDLE: self._handle},
             }
 
+    def _shuns_tensor_cores(self, problem: Convolution) -> bool:
+        return problem.dtype.name == "float32" and not self._allows_tf32
+
+    def is_suited_to(self, problem: Convolution) -> bool:
+        """A 1 by 1 convolution is a matrix product as it lies. Without tensor cores, cuDNN has no
+        tuned engine for it, or one that transposes all the tensors, so it is left to cuBLAS."""
+        if max(problem.window.sizes) == 1 and self._shuns_tensor_cores(problem):
+            return False
+        padding = [width for ends in problem.window.padding for width in ends]
+        return problem.dtype.name in _DATA_TYPES and len(problem.x) <= 5 and min(padding) >= 0
+
     def prepare(self, problem: Convolution) -> Prepared | None:
         if problem not in self._plans:
             try:
-                self._plans[problem] = self._plan(problem) if _is_in_scope(problem) else None
+                self._plans[problem] = self._plan(problem) if self.is_suited_to(problem) else None
             except LibraryError as error:
                 _logger.info("cuDNN has no plan for %s: %s", problem, error)
                 self._plans[problem] = None
@@ -97,8 +108,7 @@ class Cudnn:
         return None
 
     def _acceptable_configs(self, graph: Descriptor, problem: Convolution) -> Iterator[Descriptor]:
-        is_exact = problem.dtype.name == "float32" and not self._allows_tf32
-        refused = _INEXACT | {_TENSOR_CORES} if is_exact else _INEXACT
+        refused = _INEXACT | {_TENSOR_CORES} if self._shuns_tensor_cores(problem) else _INEXACT
         heuristics = self._make(
             Kind.HEURISTICS, {api.HEURISTICS_GRAPH: graph, api.HEURISTICS_METHOD: _HEURISTICS_A}
         )
@@ -125,11 +135,6 @@ class Cudnn:
 
 def _workspace_bytes(plan: Descriptor) -> int:
     return plan.numbers(api.PLAN_WORKSPACE_BYTES, 1)[0]
-
-
-def _is_in_scope(problem: Convolution) -> bool:
-    padding = [width for ends in problem.window.padding for width in ends]
-    return problem.dtype.name in _DATA_TYPES and 3 <= len(problem.x) <= 5 and min(padding) >= 0
 
 
 def _at_least_2d(problem: Convolution) -> Convolution:

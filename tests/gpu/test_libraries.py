@@ -5,6 +5,7 @@ import pytest
 
 from gpusess import primitives as p
 from gpusess_gpu import native
+from gpusess_gpu.codegen.libraries import Convolution, Gemm, Matrix
 from tests.gpu.harness import assert_close, convolved, normal, run
 from tests.gpu.test_kernels import CONVOLUTIONS
 
@@ -47,6 +48,16 @@ def test_products_of_other_dtypes(gpu, dtype, tolerance):
     a, b = ((4 * normal(*shape)).astype(dtype) for shape in [(9, 200), (200, 5)])
     want = a.astype(np.complex128) @ b.astype(np.complex128)
     assert_close(run(gpu, p.matmul, a, b), want, tolerance)
+
+
+def test_both_libraries_start_and_take_work(gpu):
+    """Every other test would pass on the fallbacks."""
+    float32, square = np.dtype(np.float32), Matrix(False, 64, 0)
+    window, images = p.Window((3, 3), (1, 1), (1, 1), ((1, 1), (1, 1))), (32, 56, 56, 64)
+    with gpu.activated():
+        assert gpu.libraries.gemm(Gemm(float32, 1, 64, 64, 64, square, square))
+        problem = Convolution("y", float32, images, (64, 3, 3, 64), images, window)
+        assert gpu.libraries.convolution(problem)
 
 
 def errors_of_a_product_and_a_convolution(device):

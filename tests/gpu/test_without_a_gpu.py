@@ -106,6 +106,10 @@ def test_cudnn_has_a_plan_for_every_convolution(name, batch, monkeypatch):
     monkeypatch.setattr(libraries, "MOST_GENERATED_PRODUCTS", 0)
     recorder = Recorder()
     sources_of(traced(name, batch, monkeypatch), recorder)
-    assert len(recorder.convolutions) >= 20
-    for planner in planners:
-        assert [x for x in recorder.convolutions if planner.prepare(x) is None] == []
+    problems = recorder.convolutions
+    assert len(problems) >= 20
+    exact, tf32 = planners
+    assert [x for x in problems if tf32.prepare(x) is None] == []
+    # Without tensor cores, some shapes have a tuned engine only if the epilogue is run apart.
+    bare = {x._replace(adds_residual=False, adds_bias=False, rectifies=False) for x in problems}
+    assert [x for x in bare if x.window.sizes != (1, 1) and exact.prepare(x) is None] == []

@@ -15,7 +15,7 @@ from gpusess.compiler.kernel import Access, Buffer, Call, Kernel, Reduction
 from gpusess.primitives.convolution import CONV, POOL
 from gpusess.primitives.layout import Layout, coalesce, row_major
 from gpusess.primitives.reduction import CONTRACT, SCAN
-from gpusess_gpu.codegen import epilogues, folds
+from gpusess_gpu.codegen import epilogues, folds, threads
 from gpusess_gpu.codegen.libraries import (
     Convolution,
     Gemm,
@@ -48,6 +48,7 @@ _FOLDS: dict[p.Primitive, Callable[[Kernel, Call], Nest]] = {
     SCAN: folds.short_scan,
 }
 _MOST_UNFOLDED_ELEMENTS = 1 << 29  # Beyond this, windows are read in place and not copied out.
+_FEW_TERMS = 48  # With no more, a second pass over the result costs more than cuBLAS saves.
 _FEWEST_GROUP_OUTPUTS = 4  # Below this a convolution is depthwise, with nothing for a library.
 
 
@@ -163,6 +164,9 @@ class _Lowering:
         is_matrix_product = min(rows, columns) >= _FEWEST_GROUP_OUTPUTS or batch == 1
         is_too_large = bool(fold.guards) and batch * rows * terms > _MOST_UNFOLDED_ELEMENTS
         if not is_matrix_product or is_too_large or max(batch, rows, columns, terms) >= 2**31:
+            return False
+        has_epilogue = len(nest.expression.steps) > 1
+        if has_epilogue and terms <= _FEW_TERMS and threads.tile_size(nest):
             return False
         groups = [
             (product.batch, product.rows, product.terms),
