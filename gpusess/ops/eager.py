@@ -32,7 +32,9 @@ class Form(NamedTuple):
 FORMS: dict[str, Form] = {}
 
 
-def form(*op_types: str, kinds: str = _ANY, computes: bool = False) -> Callable[[Function], Function]:
+def form(
+    *op_types: str, kinds: str = _ANY, computes: bool = False
+) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         lowering = Lowering(function, on_host=True)
         FORMS.update(dict.fromkeys(op_types, Form(lowering, kinds, computes)))

@@ -2,44 +2,68 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from gpusess.errors import InternalError, InvalidArgumentError, OpError, ResourceExhaustedError
-from gpusess.ops.resources import Variable
 from gpusess.primitives import Value
-from gpusess.runtime.nodes import Kind
-from gpusess.runtime.plan import ALIVE, DEAD, Instruction, Plan
-from gpusess.runtime.segment import Segment, describe, fingerprint
+from gpusess.runtime.nodes import Kind, Manner
+from gpusess.runtime.plan import DEAD, MIN_FLEXIBLE_OPS, Plan
+from gpusess.runtime.script import Script, write_script
+from gpusess.runtime.segment import Segment, describe, fingerprint, picker
+from gpusess.runtime.shortcut import Shortcut, find_shortcut, no_shortcut
 from gpusess.runtime.stepper import step_once
-from gpusess.runtime.tracer import trace
-from gpusess.runtime.walker import call_on_host, owned_copy, raise_for, to_host
+from gpusess.runtime.tracer import Trace, trace
+from gpusess.runtime.walker import owned_copy, to_host
 
 MAX_PROGRAMS_PER_SEGMENT = 512
 # A loop that meets more shapes than this in one run goes op by op through the others. The count
 # is by run, not by what is compiled already, so that the same feeds always give the same bits.
 MAX_PROGRAMS_PER_LOOP_SEGMENT = 32
 
+# Flexible ops get a program at once for their first few shapes. For other shapes they get one when
+# scripts have spent about as long on them as a trace takes.
+FLEXIBLE_PROGRAMS_AT_ONCE = 2
+MISSES_FOR_A_PROGRAM = 64
+_MOST_MISSES_COUNTED = 1024
+
 Observer: TypeAlias = Callable[[int, list[Any]], None]
-Shortcut: TypeAlias = Callable[..., Sequence[Any] | None]
+Key: TypeAlias = tuple[Any, ...]
 
 
-def _no_shortcut(*feeds: Any) -> None:
-    return None
-
-
-@dataclass
 class _Variant:
-    """The segments from one position that read the same slots and variables."""
+    """The segments from one position that read the same slots and variables, in the same way."""
 
-    slots: list[int]
-    pinned: list[int]
-    variables: list[Variable]
-    segments: dict[tuple[Any, ...], Segment] = field(default_factory=dict, compare=False)
+    def __init__(self, plan: Plan, traced: Trace) -> None:
+        inspected, passed = (
+            sorted(traced.inspected),
+            sorted(traced.read_slots - {*traced.inspected}),
+        )
+        self.plan, self.pinned = plan, sorted(traced.pinned)
+        self.variables = list(traced.read_variables)
+        self.reads = inspected, passed, self.pinned, self.variables
+        self.pick_read = picker(sorted(traced.read_slots))
+        self._pick_inspected, self._pick_passed = picker(inspected), picker(passed)
+        self.segments: dict[Key, Segment] = {}
+        self.misses: Counter[Key] = Counter()
+
+    def key(self, slots: list[Any], variables: Iterable[Any] = ()) -> Key:
+        """`variables` are the arrays that the variables hold."""
+        key = [
+            x.shape if type(x) is np.ndarray else x if type(x) is Value else describe(x)
+            for x in self._pick_inspected(slots)
+        ]
+        key += map(type, self._pick_passed(slots))
+        if variables:
+            key += map(describe, variables)
+        if self.pinned:
+            key += fingerprint([to_host(self.plan, slots[slot]) for slot in self.pinned])
+        return tuple(key)
 
 
 class Executor:
@@ -52,14 +76,15 @@ class Executor:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.shortcut: Shortcut = _no_shortcut
+        self.shortcut: Shortcut = no_shortcut
         self._initial: list[Any] = [plan.constants.get(slot) for slot in range(len(plan.homes))]
         self._variants: dict[int, list[_Variant]] = {}
+        self._scripts: dict[tuple[int, int], Script] = {}
         self._compiling = threading.Lock()
         self._shortcuts: dict[Segment, Shortcut] = {}
 
     def forget_programs(self) -> None:
-        self._variants, self._shortcuts, self.shortcut = {}, {}, _no_shortcut
+        self._variants, self._shortcuts, self.shortcut = {}, {}, no_shortcut
 
     def run(
         self, feeds: Sequence[Any], poll: Callable[[], None], observe: Observer | None = None
@@ -79,9 +104,13 @@ class Executor:
                 if observe:
                     observe(position, slots)
                 instruction = instructions[position]
-                if instruction.kind is Kind.HOST:
-                    self._run_on_host(instruction, slots)
-                    position += 1
+                if script_end := instruction.script_end:
+                    if observe:
+                        position = self._run_script(position, position + 1, slots)
+                    elif instruction.node.manner is Manner.FLEXIBLE:
+                        position = self._run_flexible(position, script_end, slots)
+                    else:
+                        position = self._run_script(position, script_end, slots)
                 elif instruction.is_in_loop:
                     used = used_in_loops.setdefault(position, set())
                     position = self._run_segment(position, slots, poll, used)
@@ -93,45 +122,42 @@ class Executor:
         except MemoryError as error:
             raise ResourceExhaustedError.of(f"out of memory: {error}") from error
 
-    def _run_on_host(self, instruction: Instruction, slots: list[Any]) -> None:
-        inputs = []
-        is_dead = bool(instruction.gates) and any(slots[x] is DEAD for x in instruction.gates)
-        for slot in instruction.inputs:
-            content = slots[slot]
-            if type(content) is Value:
-                content = content.array
-            elif content is DEAD:
-                is_dead = True
-            elif type(content) is not np.ndarray:
-                content = slots[slot] = to_host(self.plan, content)
-            inputs.append(content)
-        if is_dead:
-            outputs: list[Any] = [DEAD] * len(instruction.outputs)
-        else:
-            try:
-                outputs = [*call_on_host(instruction, inputs), ALIVE]
-            except Exception as error:
-                raise_for(instruction, inputs, error)
-        for slot in instruction.spent:
-            slots[slot] = None
-        for slot, content in zip(instruction.outputs, outputs, strict=False):
-            slots[slot] = content
-
-    def _key(self, variant: _Variant, slots: list[Any], contents: list[Any]) -> tuple[Any, ...]:
-        key = [x.shape if type(x) is np.ndarray else describe(x) for x in contents]
-        if variant.pinned:
-            key += fingerprint([to_host(self.plan, slots[slot]) for slot in variant.pinned])
-        return tuple(key)
+    def _run_script(self, start: int, end: int, slots: list[Any]) -> int:
+        script = self._scripts.get((start, end))
+        if script is None:
+            script = self._scripts[start, end] = write_script(self.plan, range(start, end))
+        script(slots)
+        return end
 
     def _find(self, position: int, slots: list[Any]) -> tuple[Segment, list[Any]] | None:
         for variant in self._variants.get(position, ()):
-            contents = [slots[slot] for slot in variant.slots]
-            if variant.variables:
-                contents += [variable.array for variable in variant.variables]
-            segment = variant.segments.get(self._key(variant, slots, contents))
+            arrays = variant.variables and [variable.array for variable in variant.variables]
+            segment = variant.segments.get(variant.key(slots, arrays))
             if segment:
-                return segment, contents
+                return segment, [*variant.pick_read(slots), *arrays]
         return None
+
+    def _run_flexible(self, position: int, end: int, slots: list[Any]) -> int:
+        """Whatever a program cannot do, or is not worth compiling for, is left to a script."""
+        found = self._find(position, slots)
+        if not found and self._deserves_program(position, slots):
+            with contextlib.suppress(_TraceFailed):
+                found = self._compile(position, slots)
+        if found and found[0].end > position and found[0].run(slots, found[1]):
+            return found[0].end
+        return self._run_script(position, end, slots)
+
+    def _deserves_program(self, position: int, slots: list[Any]) -> bool:
+        if self.plan.instructions[position].script_end - position < MIN_FLEXIBLE_OPS:
+            return False
+        variants = self._variants.get(position, ())
+        if sum(len(variant.segments) for variant in variants) < FLEXIBLE_PROGRAMS_AT_ONCE:
+            return True
+        misses, key = variants[0].misses, variants[0].key(slots)
+        if len(misses) >= _MOST_MISSES_COUNTED:
+            misses.clear()
+        misses[key] += 1
+        return misses[key] % MISSES_FOR_A_PROGRAM == 0
 
     def _run_segment(
         self, position: int, slots: list[Any], poll: Callable[[], None], used: set[Segment] | None
@@ -157,7 +183,7 @@ class Executor:
         if not passed:
             return self._step_to_failure(position, slots, poll)
         if position == 0:
-            self.shortcut = self._shortcuts.get(segment, _no_shortcut)
+            self.shortcut = self._shortcuts.get(segment, no_shortcut)
         return step_once(self.plan, slots, segment.end) if segment.steps_next else segment.end
 
     def _step_through_iteration(self, position: int, slots: list[Any]) -> int:
@@ -184,65 +210,27 @@ class Executor:
             segment = Segment(traced)
             contents = [slots[slot] for slot in segment.read_slots]
             contents += traced.read_variables.values()
-            variant = _Variant(segment.read_slots, sorted(traced.pinned), segment.read_variables)
-            key = self._key(variant, slots, contents)
+            variant = _Variant(self.plan, traced)
+            key = variant.key(slots, traced.read_variables.values())
             with self.plan.resources.lock:
                 # A program that holds a value assigned over in the meantime serves this run only.
                 if all(variable.as_constant is value for variable, value in traced.baked.items()):
                     for variable in traced.baked:
                         variable.dependents.add(self)
                     self._remember(position, variant, key, segment)
-                    if position == 0 and (shortcut := self._shortcut(variant, segment, contents)):
-                        self._shortcuts[segment] = shortcut
+                    if position == 0:
+                        self._shortcuts[segment] = find_shortcut(self.plan, segment, slots)
             return segment, contents
 
-    def _remember(
-        self, position: int, variant: _Variant, key: tuple[Any, ...], segment: Segment
-    ) -> None:
+    def _remember(self, position: int, variant: _Variant, key: Key, segment: Segment) -> None:
         variants = self._variants.setdefault(position, [])
-        if variant not in variants:
+        known = next((x for x in variants if x.reads == variant.reads), None)
+        if known is None:
             variants.append(variant)
-        segments = variants[variants.index(variant)].segments
+        segments = (known or variant).segments
         if len(segments) >= MAX_PROGRAMS_PER_SEGMENT:
             self._shortcuts.pop(segments.pop(next(iter(segments))), None)
         segments[key] = segment
-
-    def _shortcut(self, variant: _Variant, segment: Segment, feeds: list[Any]) -> Shortcut | None:
-        """If the program's inputs are the feeds and its outputs the fetches, it is all there is."""
-        plan, program = self.plan, segment.program
-        stored = dict(segment.stores)
-        fetch_count = len(plan.fetch_slots)
-        if (
-            program is None
-            or segment.end < len(plan.instructions)
-            or variant.pinned
-            or variant.variables
-            or segment.assignments
-            or (plan.keep_on_device and not segment.device.is_host)
-            or not all(type(feed) is np.ndarray for feed in feeds)
-            or not segment.read_slots == segment.arguments == list(range(plan.feed_count))
-            or [stored.get(slot) for slot in plan.fetch_slots]
-            != list(range(-1, -1 - fetch_count, -1))
-        ):
-            return None
-        expected = [(np.ndarray, feed.dtype, feed.shape) for feed in feeds]
-
-        def try_in_python(*given: Any) -> Sequence[Any] | None:
-            found = [(type(x), x.dtype, x.shape) if type(x) is np.ndarray else None for x in given]
-            return program.run(*given) if found == expected else None
-
-        attempt = program.try_run or try_in_python
-        check = None if segment.check is None else -1 - segment.check
-        if check is None and all(segment.output_shapes):
-            return attempt
-
-        def with_scalars_and_check(*given: Any) -> Sequence[Any] | None:
-            outputs = attempt(*given)
-            if outputs is None or (check is not None and not outputs[check]):
-                return None
-            return [x if x.ndim else x[()] for x in outputs[:fetch_count]]
-
-        return with_scalars_and_check
 
     def _results(self, slots: list[Any], feeds: Sequence[Any]) -> list[Any]:
         results: list[Any] = []

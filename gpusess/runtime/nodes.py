@@ -34,6 +34,17 @@ class Kind(enum.Enum):
     LOOP_END = enum.auto()
 
 
+class Manner(enum.Enum):
+    """How an op runs. The last two are traced too if their inputs turn out to be constants."""
+
+    TRACED = enum.auto()
+    STATIC = enum.auto()  # Traced, and its outputs are constants.
+    FLEXIBLE = (
+        enum.auto()
+    )  # In a program for shapes that recur, else by a script, to the same bits.
+    EAGER = enum.auto()  # By a script.
+
+
 _OPS_BY_KIND = {
     Kind.FEED: "_Feed",
     Kind.COPY: "_Copy",
@@ -58,6 +69,13 @@ class Port(NamedTuple):
     def dtype(self) -> DType:
         return self.node.dtypes[self.output]
 
+    def source(self) -> Port:
+        """The port whose tensor this one merely forwards, or itself."""
+        port = self
+        while port.node.kind is Kind.FORWARD and not port.node.controls:
+            port = port.node.inputs[port.output]
+        return port
+
 
 @dataclass(eq=False, slots=True)
 class Node:
@@ -78,6 +96,7 @@ class Node:
     is_invariant: bool = False  # and whether every iteration sees its value.
     device: Device | None = None
     placed_because: str = ""
+    manner: Manner = Manner.TRACED
     kind: Kind = field(init=False)
     lowering: Lowering | None = field(init=False)
 
@@ -90,6 +109,20 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<Node {self.name!r} {self.type}>"
+
+    @property
+    def is_stateful(self) -> bool:
+        if (self.signature and self.signature.is_stateful) or (
+            self.lowering and self.lowering.stateful
+        ):
+            return True
+        return any(port.node.kind is Kind.MISSING or port.dtype.is_handle for port in self.inputs)
+
+    @property
+    def takes_container(self) -> bool:
+        if self.kind is not Kind.OP or not self.type.startswith(("TensorArray", "TensorList")):
+            return False
+        return self.inputs[0].node.kind is not Kind.MISSING and self.inputs[0].dtype.is_handle
 
     def predecessors(self) -> list[Node]:
         """The nodes that run before this one within an iteration."""

@@ -8,9 +8,10 @@ a Merge passes on the input that is alive, and a loop goes round while a NextIte
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Final
+from typing import Final
 
 from gpusess import dtypes
 from gpusess import primitives as p
@@ -19,14 +20,20 @@ from gpusess.errors import InvalidArgumentError, OpError
 from gpusess.formats import tensor_proto
 from gpusess.graph.graph import Graph
 from gpusess.graph.operation import Operation, Tensor
-from gpusess.ops.registry import NodeContext
+from gpusess.ops.eager import FORMS
+from gpusess.ops.registry import Bound, Lowering, NodeContext
 from gpusess.ops.resources import ResourceManager
 from gpusess.primitives.value import Value, deferred_constant
+from gpusess.runtime.duplicates import merge_duplicates
 from gpusess.runtime.flatten import flatten
+from gpusess.runtime.manners import assign_manners
 from gpusess.runtime.missing_ops import missing_ops_error
-from gpusess.runtime.nodes import Kind, Node, Port
+from gpusess.runtime.nodes import Kind, Manner, Node, Port
 from gpusess.runtime.placement import Placer
 from gpusess.runtime.schedule import Frame, dependency_order, schedule
+
+# For fewer ops than this, finding and entering a program takes as long as NumPy does.
+MIN_FLEXIBLE_OPS = 6
 
 
 class Dead:
@@ -50,23 +57,30 @@ class Instruction:
     outputs: Sequence[int] = ()
     loop: Loop | None = None  # For LOOP_START and LOOP_END.
     is_in_loop: bool = False
-    spent: Sequence[int] = ()  # For a host op, the inputs that nothing reads after it.
+    # If a step starts here, a script can run it up to this position. Otherwise it is 0.
+    script_end: int = 0
+
+    def _bind(self, lowering: Lowering | None) -> Bound:
+        assert lowering
+        node = self.node
+        context = NodeContext(node.name, node.type, node.dtypes, self.resources)
+        return lowering.bind(node.signature, node.attrs, context)
 
     @functools.cached_property
-    def call(self) -> Callable[[Sequence[Any]], list[Any]]:
-        node = self.node
-        assert node.lowering
-        context = NodeContext(node.name, node.type, node.dtypes, self.resources)
-        return node.lowering.bind(node.signature, node.attrs, context)
+    def call(self) -> Bound:
+        return self._bind(self.node.lowering)
+
+    @property
+    def form(self) -> Bound:
+        return self._bind(FORMS[self.node.type].lowering)
+
+    @property
+    def uses_form(self) -> bool:
+        return self.kind is Kind.OP and self.node.manner in (Manner.EAGER, Manner.FLEXIBLE)
 
     @functools.cached_property
     def is_stateful(self) -> bool:
-        node = self.node
-        if (node.signature and node.signature.is_stateful) or (
-            node.lowering and node.lowering.stateful
-        ):
-            return True
-        return any(port.dtype.is_handle for port in node.inputs)
+        return self.node.is_stateful
 
 
 @dataclass(eq=False)
@@ -100,7 +114,13 @@ class Plan:
 
         placer.check_graph(graph)
         flat = flatten(graph, feeds, fetches, targets)
-        flat = placer.place(flat, dependency_order(flat.nodes), keep_on_device)
+        order = dependency_order(flat.nodes)
+        merge_duplicates(order)
+        assign_manners(order)
+        flat = placer.place(flat, order, keep_on_device)
+        for node in order:
+            if node.manner is not Manner.STATIC and node.device and not node.device.is_host:
+                node.manner = Manner.TRACED
         self.nodes, self.feed_count = flat.nodes, len(flat.feeds)
         self._slots = {Port(node): self._new_slot(node) for node in flat.feeds}
         self._gating = {source for node in flat.nodes for source in node.controls}
@@ -115,9 +135,7 @@ class Plan:
         self.fetch_names = [tensor.name for tensor in fetches]
         self.fetch_slots = [self._slot(port) for port in flat.fetches]
         self._last_use |= dict.fromkeys(self.fetch_slots, len(self.instructions))
-        for position, instruction in enumerate(self.instructions):
-            if instruction.kind is Kind.HOST:
-                instruction.spent = self.spent(instruction.inputs, position + 1)
+        self._mark_scripts()
         if any(node.kind is Kind.MISSING and node not in self._mortal for node in flat.nodes):
             raise missing_ops_error(flat.nodes)
 
@@ -132,6 +150,20 @@ class Plan:
     def spent(self, slots: Iterable[int], position: int) -> list[int]:
         """Those of the slots whose arrays a run can let go of when it gets to `position`."""
         return [x for x in slots if x not in self.constants and not self.is_live(x, position)]
+
+    def _mark_scripts(self) -> None:
+        for is_flexible, group in itertools.groupby(self.instructions, _is_flexible):
+            stretch = list(group)
+            if is_flexible and len(stretch) < MIN_FLEXIBLE_OPS:
+                for instruction in stretch:
+                    instruction.node.manner = Manner.EAGER
+        end = 0
+        for lane, group in itertools.groupby(self.instructions, _script_lane):
+            stretch = list(group)
+            end += len(stretch)
+            for instruction in stretch if lane else ():
+                # A trace keeps a forwarded constant known to the segments to come.
+                instruction.script_end = 0 if instruction.kind is Kind.FORWARD else end
 
     def _new_slot(self, node: Node) -> int:
         self.homes.append(node.device or self.devices.host)
@@ -230,6 +262,18 @@ class Plan:
             self.varying.pop(slot, None)
             if outer:
                 self.varying[slot] = outer
+
+
+def _is_flexible(instruction: Instruction) -> bool:
+    return instruction.kind is Kind.OP and instruction.node.manner is Manner.FLEXIBLE
+
+
+def _script_lane(instruction: Instruction) -> Manner | None:
+    node = instruction.node
+    if instruction.kind is Kind.FORWARD or node.takes_container:
+        return Manner.EAGER
+    is_op = instruction.kind in (Kind.OP, Kind.HOST)
+    return node.manner if is_op and node.manner in (Manner.EAGER, Manner.FLEXIBLE) else None
 
 
 def _decode_constant(node: Node) -> Value:

@@ -5,12 +5,17 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from gpusess.errors import InvalidArgumentError
-from gpusess.runtime.nodes import Kind, Node
+from gpusess.runtime.nodes import Kind, Manner, Node
 
 Item = TypeVar("Item", bound=Hashable)
+
+Lane: TypeAlias = tuple[int, str]
+
+_FREE: Lane = 0, ""  # For what can join any segment.
+_LANES = {Manner.STATIC: 0, Manner.EAGER: 1, Manner.FLEXIBLE: 2}
 
 
 @dataclass(eq=False)
@@ -26,52 +31,88 @@ class Frame:
 def _ordered(
     items: Iterable[Item],
     predecessors: Callable[[Item], Iterable[Item]],
-    lane: Callable[[Item], tuple[int, str]],
+    lane: Callable[[Item], Lane] = lambda item: _FREE,
+    urgency: Mapping[Item, int] | None = None,
 ) -> list[Item]:
-    """A topological order that stays in one lane while it can. Lane 0 can run at any time."""
+    """A topological order that stays in one lane while it can. It then goes on with the lane that
+    has the most urgent item, or else with the first."""
     waiting: dict[Item, int] = {}
     followers: dict[Item, list[Item]] = defaultdict(list)
-    ready: dict[tuple[int, str], deque[Item]] = defaultdict(deque)
+    ready: dict[Lane, deque[Item]] = defaultdict(deque)
+    most_urgent: dict[Lane, int] = defaultdict(int)
+
+    def release(item: Item) -> None:
+        key = lane(item)
+        ready[key].append(item)
+        if urgency:
+            most_urgent[key] = max(most_urgent[key], urgency[item])
+
     for item in items:
         waiting[item] = 0
         for source in predecessors(item):
             followers[source].append(item)
             waiting[item] += 1
         if not waiting[item]:
-            ready[lane(item)].append(item)
+            release(item)
     order: list[Item] = []
-    free = current = ready[0, ""]
+    current = _FREE
     while len(order) < len(waiting):
-        if not free and not current:
-            lanes = [key for key, queue in ready.items() if queue]
+        if not ready[current] and not ready[_FREE]:
+            lanes = [(-most_urgent[key], key) for key, queue in ready.items() if queue]
             if not lanes:
                 stuck = next(item for item, count in waiting.items() if count)
                 raise InvalidArgumentError.of(f"the graph has a cycle at or before {stuck!r}")
-            current = ready[min(lanes)]
-        order.append((free or current).popleft())
-        for follower in followers.get(order[-1], ()):
-            waiting[follower] -= 1
-            if not waiting[follower]:
-                ready[lane(follower)].append(follower)
+            _, current = min(lanes)
+        for key in current, _FREE:
+            queue = ready[key]
+            while queue:
+                order.append(queue.popleft())
+                for follower in followers.get(order[-1], ()):
+                    waiting[follower] -= 1
+                    if not waiting[follower]:
+                        release(follower)
+            most_urgent[key] = 0
     return order
 
 
+def _changes_to_come(
+    items: Iterable[Item],
+    predecessors: Callable[[Item], Iterable[Item]],
+    lane: Callable[[Item], Lane],
+) -> dict[Item, int]:
+    """For each item, the most changes of lane on a path from it. Running the item with the most
+    first lets parallel chains of host ops and programs go in step, and share their cuts."""
+    changes: dict[Item, int] = {}
+    ahead: dict[Item, set[tuple[int, Lane]]] = defaultdict(set)
+    for item in reversed(_ordered(items, predecessors)):
+        own, paths = lane(item), ahead.pop(item, set())
+        changes[item] = max((count + (key != own) for count, key in paths), default=0)
+        if own != _FREE:
+            paths = {(changes[item], own)}
+        longest = max(paths, default=(0, own))[0]
+        for source in predecessors(item):
+            ahead[source].update(path for path in paths if path[0] == longest)
+    return changes
+
+
 def dependency_order(nodes: Sequence[Node]) -> list[Node]:
-    return _ordered(nodes, Node.predecessors, lambda node: (0, ""))
+    return _ordered(nodes, Node.predecessors)
 
 
-def _lane(item: Node | Frame) -> tuple[int, str]:
+def _lane(item: Node | Frame) -> Lane:
     """Every change of lane may end a segment. Host ops go first, as they mostly prepare inputs."""
     if isinstance(item, Frame):
-        return 4, ""
+        return 6, ""
     if item.kind is Kind.SWITCH:
-        return 3, ""
-    if item.kind is Kind.HOST:
-        return 1, ""
+        return 5, ""
+    if item.takes_container:
+        return 4, ""
+    if item.manner in _LANES:
+        return _LANES[item.manner], ""
     is_upload = item.kind is Kind.COPY and item.device and not item.device.is_host
     if item.device and (is_upload or item.kind in (Kind.OP, Kind.MISSING)):
-        return 2, item.device.name
-    return 0, ""
+        return 3, item.device.name
+    return _FREE
 
 
 def _assign_frames(nodes: Sequence[Node], root: Frame) -> Mapping[Node, Frame]:
@@ -106,8 +147,10 @@ def schedule(nodes: Sequence[Node]) -> Frame:
         sources = [source for source in item.predecessors() if source.kind is not Kind.ENTER]
         return [runs_in[source] if source.kind is Kind.EXIT else source for source in sources]
 
+    has_scripts = any(node.manner is Manner.EAGER for node in nodes)
     frames = [root]
     for frame in frames:
-        frame.items = _ordered(frame.items, predecessors, _lane)
+        urgency = _changes_to_come(frame.items, predecessors, _lane) if has_scripts else None
+        frame.items = _ordered(frame.items, predecessors, _lane, urgency)
         frames += frame.children.values()
     return root

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from gpusess import primitives as p
 from gpusess.backend import Program
 from gpusess.compiler.function import Function
-from gpusess.ops.resources import Composite, Variable
+from gpusess.ops.resources import Composite, Resource, Variable, held
 from gpusess.primitives.value import Value, depends_on
+from gpusess.runtime.plan import Dead
 from gpusess.runtime.tracer import Opaque, Trace
 
 
@@ -28,8 +28,10 @@ class Segment:
         self.device = trace.device or plan.devices.host
         self.read_slots = sorted(trace.read_slots)
         self.read_variables = list(trace.read_variables)
+        self.pinned = sorted(trace.pinned)
         self.fixed: list[Any] = []
-        self.spent = plan.spent(self.read_slots, self.end)
+        holding = [x for x in self.read_slots if type(trace.slots[x]) not in (Value, Dead)]
+        self.spent = plan.spent(holding, self.end)
 
         origins: list[int | Variable] = [*self.read_slots, *self.read_variables]
         given = [trace.slots[slot] for slot in self.read_slots] + [*trace.read_variables.values()]
@@ -43,6 +45,7 @@ class Segment:
         used = depends_on([value for value, _ in wiring.outputs], trace.sources)
         parameters = sorted(used, key=lambda value: wiring.positions[trace.sources[value]])
         self.arguments = [wiring.positions[trace.sources[value]] for value in parameters]
+        self._pick_arguments = picker(self.arguments)
         on_host = [isinstance(given[i], np.ndarray) for i in self.arguments]
         for value, is_on_host in zip(parameters, on_host, strict=True):
             # What a copy brought to this device stays here for the segments to come.
@@ -57,6 +60,7 @@ class Segment:
             and (holder := plan.devices.holder(given[i])) not in (None, self.device)
         ]
         self.templates = wiring.leaves
+        self._composites = [i for i, x in enumerate(self.fixed) if isinstance(x, Composite)]
         self.output_shapes = [value.shape for value, _ in wiring.outputs]
         self.program: Program | None = None
         if wiring.outputs:
@@ -74,7 +78,7 @@ class Segment:
                 slots[self.read_slots[position]] = contents[position]
         contents += self.fixed
         if self.program:
-            contents += reversed(self.program.run(*[contents[i] for i in self.arguments]))
+            contents += reversed(self.program.run(*self._pick_arguments(contents)))
             if self.check is not None and not contents[self.check]:
                 return False
         if self.templates is not None:
@@ -87,25 +91,31 @@ class Segment:
             variable.assign(contents[position])
         return True
 
+    def source_of(self, slot: int, slots: list[Any]) -> Any:
+        """What a run leaves in a slot: the number of an output of the program, or else the thing
+        itself. It is None for something that the segment was given."""
+        position = dict(self.stores).get(slot)
+        if position is None:
+            return slots[slot]
+        first_fixed = len(self.read_slots) + len(self.read_variables)
+        if position < 0:
+            return -1 - position
+        return self.fixed[position - first_fixed] if position >= first_fixed else None
+
     def _instantiate(self, contents: list[Any], leaves: dict[Value, int]) -> None:
         """Replace each traced Composite by a copy that holds this run's arrays."""
         copies: dict[int, Composite] = {}
 
         def convert(item: Any) -> Any:
-            if isinstance(item, Composite):
+            if type(item) is not Value and isinstance(item, Composite):
                 if id(item) not in copies:
                     copies[id(item)] = item.map(convert)
                 return copies[id(item)]
-            return (
-                p.constant(contents[leaves[item]])
-                if type(item) is Value and item in leaves
-                else item
-            )
+            return held(contents[leaves[item]]) if type(item) is Value and item in leaves else item
 
         first = len(self.read_slots) + len(self.read_variables)
-        contents[first : first + len(self.fixed)] = [
-            convert(x) if isinstance(x, Composite) else x for x in self.fixed
-        ]
+        for index in self._composites:
+            contents[first + index] = convert(self.fixed[index])
 
 
 def _live_outputs(trace: Trace) -> dict[int, Any]:
@@ -128,7 +138,7 @@ class _Wiring:
         self.outputs: dict[tuple[Value, bool], int] = {}
         self.leaves: dict[Value, int] | None = None
         self.copied: dict[Value, int] = {}
-        for slot, content in trace.read_slots.items():
+        for slot, content in trace.inspected.items():
             if slot not in trace.written_slots and trace.plan.is_live(slot, trace.end):
                 self._note_copy(content, slot)
 
@@ -152,6 +162,7 @@ class _Wiring:
     def place(self, content: Any, slot: int) -> int:
         plan = self.trace.plan
         if isinstance(content, Opaque):
+            self._note_copy(self.trace.inspected.get(content.slot), slot)
             return self.positions[content.slot]
         if isinstance(content, Composite):
             self._collect(content, set())
@@ -162,7 +173,8 @@ class _Wiring:
             # would make that one for each iteration, so it goes on as a plain array.
             loop = plan.varying.get(slot)
             is_counter = loop and loop.start < self.trace.end <= loop.end
-            return self._fixed(content.array if is_counter else content)
+            # A script gives arrays, and what follows must not depend on which of the two ran.
+            return self._fixed(content.array if is_counter or self.trace.is_flexible else content)
         if content in self.trace.sources:
             self._note_copy(content, slot)
             return self.positions[self.trace.sources[content]]
@@ -176,20 +188,29 @@ class _Wiring:
                 seen.add(id(item))
                 item.map(visit)
             elif isinstance(item, Value) and not item.is_constant:
-                leaves[item] = self.output(item, on_host=True)
+                source = self.trace.sources.get(item)
+                is_given = isinstance(source, int) and type(self.trace.slots[source]) is np.ndarray
+                leaves[item] = self.positions[source] if is_given else self.output(item, True)
             return item
 
         visit(composite)
+
+
+def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """A function that gives the items at the positions, however few they are."""
+    if len(positions) > 1:
+        return operator.itemgetter(*positions)
+    return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
 
 
 def describe(content: Any) -> Any:
     """All that a trace can learn of a slot or a variable without pinning it."""
     if type(content) is np.ndarray:
         return content.shape
+    if isinstance(content, (Value, Resource)) or not hasattr(content, "shape"):
+        return content
     if isinstance(content, Composite):
         return Composite
-    if isinstance(content, Value) or not hasattr(content, "shape"):
-        return content
     return content.shape, content.__dlpack_device__()
 
 

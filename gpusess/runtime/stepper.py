@@ -5,7 +5,6 @@ It is for ops that cannot be traced, and for finding out which node of a failed 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -39,8 +38,11 @@ class Stepper(Walker):
     def store(self, slot: int, content: Any) -> None:
         self.slots[slot] = content.array if isinstance(content, Value) else content
 
-    def admit(self, instruction: Instruction, inputs: Sequence[Any]) -> None:
-        pass
+    def admit(self, instruction: Instruction, inputs: list[Any]) -> list[Any]:
+        return inputs
+
+    def inspect(self, content: Any) -> Any:
+        return content
 
     def defer_check(self, holds: Value) -> None:
         raise AssertionError("every value of the stepper is a constant")

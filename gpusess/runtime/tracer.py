@@ -7,7 +7,6 @@ op that needs the contents of something that the segment computes.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +18,7 @@ from gpusess.ops import effects
 from gpusess.ops.resources import Composite, Resource, Variable
 from gpusess.primitives import Shape
 from gpusess.primitives.value import SMALL, NeedsConcrete, Value, depends_on, parameter
-from gpusess.runtime.nodes import Kind
+from gpusess.runtime.nodes import Kind, Manner
 from gpusess.runtime.plan import DEAD, Instruction, Plan
 from gpusess.runtime.stepper import uninitialized
 from gpusess.runtime.walker import Refused, Walker, to_host
@@ -30,7 +29,7 @@ MAX_UNROLLED_OPS = 20_000
 
 @dataclass(frozen=True)
 class Opaque:
-    """A Composite from an earlier segment. A trace can pass it on, but not look inside."""
+    """What an earlier step left in a slot. Passing it on ties the segment to its type alone."""
 
     slot: int
 
@@ -43,7 +42,12 @@ class Trace(Walker):
         self.start = self.end = start
         self.device: Device | None = None
         self.steps_next = False  # Whether the instruction at `end` has to be run by the stepper.
-        self.read_slots: dict[int, Any] = {}
+        # A trace of flexible ops takes no others, so that a script can stand in for it.
+        first = plan.instructions[start]
+        self.is_flexible = bool(first.script_end) and first.node.manner is Manner.FLEXIBLE
+        self._limit = first.script_end if self.is_flexible else len(plan.instructions)
+        self.read_slots: set[int] = set()
+        self.inspected: dict[int, Any] = {}  # What stands for each read slot that an op was given.
         self.pinned: set[int] = set()  # Read slots whose contents, not just shapes, were used.
         self.read_variables: dict[Variable, Any] = {}  # With the array that each held.
         self.baked: dict[Variable, Value] = {}
@@ -59,7 +63,7 @@ class Trace(Walker):
 
     def run(self) -> None:
         instructions = self.plan.instructions
-        while self.end < len(instructions) and not self.steps_next:
+        while self.end < self._limit and not self.steps_next:
             instruction = instructions[self.end]
             checks, writes = len(self.checks), len(self._writes)
             try:
@@ -91,9 +95,9 @@ class Trace(Walker):
     def _pin(self, instruction: Instruction, needed: Value) -> bool:
         """Take as known the instruction's inputs that a value comes from, if they are small inputs
         of the segment. The segment then serves only those contents."""
-        inputs = {
-            x for x in map(self.load, instruction.inputs) if type(x) is Value and not x.is_constant
-        }
+        loaded = [self.load(slot) for slot in instruction.inputs]
+        seen = [self.inspected.get(x.slot) if type(x) is Opaque else x for x in loaded]
+        inputs = {x for x in seen if type(x) is Value and not (x.is_constant or x in self._known)}
         wanted = depends_on([needed], inputs)
         origins = [self.sources.get(x) for x in wanted]
         if not wanted or not all(
@@ -114,22 +118,22 @@ class Trace(Walker):
 
     def load(self, slot: int) -> Any:
         if slot in self.written_slots:
-            content = self.written_slots[slot]
-        elif slot in self.plan.constants:
+            return self.written_slots[slot]
+        if slot in self.plan.constants:
             return self.plan.constants[slot]
-        else:
-            if slot not in self.read_slots:
-                self.read_slots[slot] = self._stand_in(slot)
-            content = self.read_slots[slot]
+        self.read_slots.add(slot)
+        return DEAD if self.slots[slot] is DEAD else Opaque(slot)
+
+    def inspect(self, content: Any) -> Any:
+        if type(content) is Opaque:
+            slot, content = content.slot, self.slots[content.slot]
+            if slot not in self.inspected:
+                is_known = isinstance(content, (Value, Resource))
+                self.inspected[slot] = content if is_known else self._parameter(content, slot)
+            content = self.inspected[slot]
         return (
             self._known.get(content, content) if self._known and type(content) is Value else content
         )
-
-    def _stand_in(self, slot: int) -> Any:
-        content = self.slots[slot]
-        if content is DEAD or isinstance(content, Value | Resource):
-            return content
-        return Opaque(slot) if isinstance(content, Composite) else self._parameter(content, slot)
 
     def _parameter(self, array: Any, source: int | Variable) -> Value:
         if array.size == 0:
@@ -141,21 +145,30 @@ class Trace(Walker):
     def store(self, slot: int, content: Any) -> None:
         self.written_slots[slot] = content
 
-    def admit(self, instruction: Instruction, inputs: Sequence[Any]) -> None:
+    def admit(self, instruction: Instruction, inputs: list[Any]) -> list[Any]:
         node = instruction.node
-        if any(type(x) is Opaque for x in inputs):
-            self.steps_next = True
+        is_scripted = instruction.kind is Kind.HOST or instruction.uses_form
+        if is_scripted and not self.is_flexible and self._computes(instruction, inputs):
             raise Refused
-        computes = instruction.is_stateful or any(
-            type(x) is Value and not x.is_constant for x in inputs
-        )
-        if computes and instruction.kind is Kind.HOST:
+        if any(type(x) is Opaque and isinstance(self.slots[x.slot], Composite) for x in inputs):
+            self.steps_next = not instruction.script_end
             raise Refused
-        if computes and node.lowering and not node.lowering.anywhere:
+        inputs = list(map(self.inspect, inputs))
+        if node.lowering and not node.lowering.anywhere and self._computes(instruction, inputs):
             if self.device not in (None, node.device):
                 raise Refused
             self.device = node.device
         self._unrolled += instruction.is_in_loop
+        return inputs
+
+    def _computes(self, instruction: Instruction, inputs: list[Any]) -> bool:
+        """Whether an op's outputs may be anything but constants."""
+        return instruction.is_stateful or any(
+            type(self.slots[x.slot]) is not Value
+            if type(x) is Opaque
+            else type(x) is Value and not x.is_constant
+            for x in inputs
+        )
 
     # effects.Recorder
 

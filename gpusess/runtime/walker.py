@@ -14,6 +14,7 @@ import numpy as np
 
 from gpusess import dtypes
 from gpusess import primitives as p
+from gpusess.dtypes import DType
 from gpusess.errors import (
     InternalError,
     InvalidArgumentError,
@@ -27,7 +28,7 @@ from gpusess.runtime.missing_ops import missing_ops_error
 from gpusess.runtime.nodes import Kind
 from gpusess.runtime.plan import ALIVE, DEAD, Dead, Instruction, Plan
 
-_ON_HOST = (np.ndarray, Value, Composite, Resource, Dead)
+_ON_HOST = (np.ndarray, Value, Resource, Dead, Composite)
 _SCALARS = (np.generic, bytes, int, float)
 
 
@@ -47,8 +48,12 @@ class Walker(abc.ABC):
     def store(self, slot: int, content: Any) -> None: ...
 
     @abc.abstractmethod
-    def admit(self, instruction: Instruction, inputs: Sequence[Any]) -> None:
-        """Called before an op runs, with the chance to raise Refused."""
+    def admit(self, instruction: Instruction, inputs: list[Any]) -> list[Any]:
+        """What an op is to be given for what was loaded. This is the chance to raise Refused."""
+
+    @abc.abstractmethod
+    def inspect(self, content: Any) -> Any:
+        """Something that was loaded, for a closer look than passing it on takes."""
 
     def step(self, position: int) -> int:
         """Run one instruction, and give the position of the next. A failure changes no slot."""
@@ -79,7 +84,7 @@ class Walker(abc.ABC):
         except (NeedsConcrete, Refused):
             raise
         except Exception as error:
-            raise_for(instruction, inputs, error)
+            raise_for(instruction, error)
         for slot, content in zip(instruction.outputs, [*outputs, ALIVE], strict=False):
             self.store(slot, content)
         return position + 1
@@ -87,14 +92,14 @@ class Walker(abc.ABC):
     def _outputs(self, instruction: Instruction, inputs: list[Any]) -> Sequence[Any]:
         kind = instruction.kind
         if kind is Kind.OP:
-            self.admit(instruction, inputs)
-            return checked_outputs(instruction, instruction.call(inputs))
+            return _checked_outputs(instruction, instruction.call(self.admit(instruction, inputs)))
         if kind is Kind.HOST:
-            self.admit(instruction, inputs)
-            arrays = call_on_host(instruction, [x.array if type(x) is Value else x for x in inputs])
+            arrays = [x.array if type(x) is Value else x for x in self.admit(instruction, inputs)]
+            with np.errstate(all="ignore"):
+                arrays = _checked_outputs(instruction, instruction.call(arrays))
             return [p.constant(x) if isinstance(x, np.ndarray) else x for x in arrays]
         if kind is Kind.SWITCH:
-            data, selector = inputs
+            data, selector = inputs[0], self.inspect(inputs[1])
             if selector.ndim:
                 raise InvalidArgumentError.of(
                     f"the predicate must be a scalar, got shape {list(selector.shape)}"
@@ -110,7 +115,7 @@ class Walker(abc.ABC):
         return inputs
 
 
-def raise_for(instruction: Instruction, inputs: Sequence[Any], error: Exception) -> NoReturn:
+def raise_for(instruction: Instruction, error: Exception) -> NoReturn:
     """Whatever an op raised, the user gets an OpError that names the node."""
     node = instruction.node
     if isinstance(error, OpError):
@@ -119,32 +124,30 @@ def raise_for(instruction: Instruction, inputs: Sequence[Any], error: Exception)
     if isinstance(error, MemoryError):
         failure = ResourceExhaustedError.of(f"out of memory: {error}")
     elif isinstance(error, AttributeError | TypeError) and any(
-        isinstance(content, Composite) and port.dtype is dtypes.variant
-        for content, port in zip(inputs, node.inputs, strict=False)
+        port.node.kind is not Kind.MISSING and port.dtype is dtypes.variant for port in node.inputs
     ):
         failure = UnimplementedError.of("the op is not supported on variant tensors")
     raise node.blame(failure) from error
 
 
-def checked_outputs(instruction: Instruction, outputs: list[Any]) -> list[Any]:
-    """Programs are keyed on shapes alone, so every slot must have the dtype that the graph says."""
+def checked_output(output: Any, dtype: DType) -> Any:
+    """Programs are keyed on shapes alone, so every slot must have the dtype that the graph says.
+
+    A host op may give a scalar for an array of rank 0.
+    """
+    if type(output) in (Value, np.ndarray):
+        if output.dtype != dtype.storage:
+            raise UnimplementedError.of(f"the op gives {output.dtype} here, not {dtype.name}")
+    elif isinstance(output, _SCALARS):
+        return np.array(output, dtype.storage)
+    return output
+
+
+def _checked_outputs(instruction: Instruction, outputs: list[Any]) -> list[Any]:
     declared = instruction.node.dtypes
     if len(outputs) != len(declared):
         raise InternalError.of(f"the op gave {len(outputs)} outputs, not {len(declared)}")
-    for output, dtype in zip(outputs, declared, strict=True):
-        if type(output) in (Value, np.ndarray) and output.dtype != dtype.storage:
-            raise UnimplementedError.of(f"the op gives {output.dtype} here, not {dtype.name}")
-    return outputs
-
-
-def call_on_host(instruction: Instruction, inputs: Sequence[Any]) -> list[Any]:
-    """Run a host op. Its function may give scalars for arrays of rank 0."""
-    with np.errstate(all="ignore"):
-        outputs = instruction.call(inputs)
-    for i, (output, dtype) in enumerate(zip(outputs, instruction.node.dtypes, strict=False)):
-        if isinstance(output, _SCALARS):
-            outputs[i] = np.array(output, dtype.storage)
-    return checked_outputs(instruction, outputs)
+    return list(map(checked_output, outputs, declared))
 
 
 def to_host(plan: Plan, content: Any) -> Any:

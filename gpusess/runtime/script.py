@@ -1,0 +1,141 @@
+"""Turns a run of instructions that work on arrays into one straight-line Python function.
+
+Interpreting them would cost more than most host ops do on a small request. The source holds only
+numbers and the names of our own functions' parameters: all that comes from a model is an object in
+its namespace.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gpusess.ops.registry import flat_outputs
+from gpusess.ops.resources import held
+from gpusess.primitives import Value
+from gpusess.runtime.nodes import Kind
+from gpusess.runtime.plan import ALIVE, DEAD, Instruction, Plan
+from gpusess.runtime.stepper import step_once
+from gpusess.runtime.walker import checked_output, raise_for, to_host
+
+Script: TypeAlias = Callable[[list[Any]], None]
+
+
+class _Dead(Exception):
+    """The instruction is in a branch that was not taken."""
+
+
+def write_script(plan: Plan, positions: range) -> Script:
+    writer = _Writer(plan)
+    lines = ["def script(slots):"]
+    for position in positions:
+        lines += [f"    {line}" for line in writer.statements(position)]
+    exec(compile("\n".join(lines), "<gpusess script>", "exec"), writer.namespace)
+    script: Script = np.errstate(all="ignore")(writer.namespace.pop("script"))
+    return script
+
+
+class _Writer:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.namespace: dict[str, Any] = {
+            "ndarray": np.ndarray,
+            "Value": Value,
+            "DEAD": DEAD,
+            "ALIVE": ALIVE,
+            "Dead": _Dead,
+            "held": held,
+            "flat": flat_outputs,
+            "settled": _settled,
+            "load": self._load,
+            "recover": self._recover,
+        }
+
+    # What the scripts call
+
+    def _load(self, slots: list[Any], slot: int, as_value: bool = False) -> Any:
+        """For a slot that does not hold a host array."""
+        content = slots[slot]
+        if type(content) is Value:
+            content = content.array
+        elif content is DEAD:
+            raise _Dead
+        else:
+            content = slots[slot] = to_host(self.plan, content)
+        return held(content) if as_value and isinstance(content, np.ndarray) else content
+
+    def _recover(self, slots: list[Any], position: int, error: Exception) -> None:
+        instruction = self.plan.instructions[position]
+        if not (isinstance(error, _Dead) or instruction.uses_form):
+            raise_for(instruction, error)
+        step_once(self.plan, slots, position)
+
+    # Source
+
+    def _name(self, thing: Any) -> str:
+        name = f"k{len(self.namespace)}"
+        self.namespace[name] = thing
+        return name
+
+    def statements(self, position: int) -> list[str]:
+        instruction = self.plan.instructions[position]
+        body = [f"if slots[{gate}] is DEAD: raise Dead" for gate in instruction.gates]
+        count = len(instruction.node.dtypes)
+        if instruction.kind is Kind.FORWARD:
+            body += [f"if slots[{slot}] is DEAD: raise Dead" for slot in instruction.inputs]
+            results = [f"slots[{slot}]" for slot in instruction.inputs]
+        else:
+            body.append(self._call(instruction))
+            results = [self._result(instruction, index) for index in range(count)]
+        stores = zip(instruction.outputs, [*results, "ALIVE"], strict=False)
+        body += [f"slots[{slot}] = {result}" for slot, result in stores]
+        spent = self.plan.spent(instruction.inputs, position + 1)
+        return [
+            "try:",
+            *(f"    {line}" for line in body or ["pass"]),
+            "except Exception as error:",
+            f"    recover(slots, {position}, error)",
+            *(f"slots[{slot}] = None" for slot in spent),
+        ]
+
+    def _call(self, instruction: Instruction) -> str:
+        """A statement that leaves the outputs in `y0`, `y1`, and so on."""
+        function, keywords, groups = instruction.form if instruction.uses_form else instruction.call
+        inputs = [
+            self._input(slot, instruction.node.takes_container) for slot in instruction.inputs
+        ]
+        arguments = [
+            inputs[group] if isinstance(group, int) else f"[{', '.join(inputs[group])}]"
+            for group in groups or range(len(inputs))
+        ]
+        arguments += [f"{name}={self._name(value)}" for name, value in keywords.items()]
+        call = f"{self._name(function)}({', '.join(arguments)})"
+        outputs = ", ".join(f"y{index}" for index in range(len(instruction.node.dtypes)))
+        signature = instruction.node.signature
+        if signature and any(output.is_list for output in signature.outputs):
+            return f"[{outputs}] = flat({call})"
+        return f"{outputs} = {call}" if outputs else call
+
+    def _input(self, slot: int, as_value: bool) -> str:
+        if slot in self.plan.constants:
+            array = self.plan.constants[slot].array
+            return self._name(held(array) if as_value else array)
+        if as_value:
+            return f"held(x) if type(x := slots[{slot}]) is ndarray else load(slots, {slot}, True)"
+        return f"x if type(x := slots[{slot}]) is ndarray else load(slots, {slot})"
+
+    def _result(self, instruction: Instruction, index: int) -> str:
+        output, dtype = f"y{index}", instruction.node.dtypes[index]
+        careful = f"settled({output}, {self._name(dtype)})"
+        if dtype.is_handle:
+            return careful
+        is_fit = f"type({output}) is ndarray and {output}.dtype is {self._name(dtype.storage)}"
+        return f"{output} if {is_fit} else {careful}"
+
+
+def _settled(output: Any, dtype: Any) -> Any:
+    if type(output) in (tuple, list):  # From a function that serves ops with more outputs too.
+        (output,) = output
+    return checked_output(output.array if type(output) is Value else output, dtype)
