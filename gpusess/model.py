@@ -1,1 +1,0 @@
-"""The short way in."""
