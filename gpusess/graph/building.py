@@ -63,7 +63,8 @@ def apply_op(
         node.name = name[:-1] if name.endswith("/") else graph.unique_name(name)
         if node.name in graph:
             raise ValueError(f"The graph has a node named {node.name!r} already")
-        operation = Operation(graph, node, signature, GRAPH_DEF_VERSION)
+        output_dtypes = signature.dtypes(node.attr, signature.outputs)
+        operation = Operation(graph, node, signature, GRAPH_DEF_VERSION, output_dtypes)
         operation.inputs = tuple(inputs)
         controls = (*graph.scopes.control_inputs, *control_inputs)
         operation.control_inputs = list(dict.fromkeys(controls))
@@ -113,7 +114,8 @@ def operation(op_type: str, /, *arguments: Any, name: str | None = None, **attrs
         signature = _signature(graph, op_type, arguments)
         pairs = list(zip(signature.inputs, arguments, strict=True))
         for formal, given in pairs:  # Tensors decide the dtypes of the values beside them.
-            if formal.type_attr and (tensor := next(tensors_in(given), None)):
+            tensor = next(tensors_in(given), None)
+            if formal.type_attr and tensor is not None:
                 attrs.setdefault(formal.type_attr, tensor.dtype.base_dtype)
         inputs = [_convert_argument(signature, formal, given, attrs) for formal, given in pairs]
         _check_allowed_values(signature, attrs)
@@ -173,7 +175,7 @@ def name_scope(
 ) -> Iterator[str]:
     """As `tf.name_scope`. The graph of the tensors among `values` is the default within."""
     first = next(tensors_in(values), None)
-    graph = first.graph if first else get_default_graph()
+    graph = get_default_graph() if first is None else first.graph
     with graph.as_default(), graph.name_scope(default_name if name is None else name) as scope:
         yield scope
 
@@ -183,11 +185,11 @@ def convert_to_tensor(
 ) -> Tensor:
     """A tensor as it is, a variable's value, a stack of a list with tensors, or a constant."""
     if isinstance(value, Operators):
-        tensor: Tensor = value if isinstance(value, Tensor) else value.value()  # type: ignore[attr-defined]
+        tensor = value.as_tensor()
         if dtype and as_dtype(dtype).base_dtype is not tensor.dtype.base_dtype:
             raise ValueError(f"expected {as_dtype(dtype).name}, got {tensor!r}")
         return tensor
-    if next(tensors_in(value), None):
+    if next(tensors_in(value), None) is not None:
         return op("Pack", value, name=name or "packed", T=dtype)
     if not dtype and preferred_dtype and not isinstance(value, np.ndarray | np.generic):
         with contextlib.suppress(TypeError):
@@ -203,7 +205,8 @@ def make_tensor_proto(values: Any, dtype: Any = None, shape: Any = None) -> Mess
         values = np.array(values.as_list(), np.int32)
     natural = natural_dtype(values)
     dtype = as_dtype(dtype).base_dtype if dtype else natural
-    if _rank_of_kind(natural) > _rank_of_kind(dtype) and np.size(values):
+    is_numeric_array = isinstance(values, np.ndarray) and natural is not dtypes.string
+    if _rank_of_kind(natural) > _rank_of_kind(dtype) and np.size(values) and not is_numeric_array:
         raise TypeError(f"Expected {dtype.name}, got {natural.name} values")
     array = to_array(values, dtype)
     extents = array.shape if shape is None else tuple(map(int, shape))

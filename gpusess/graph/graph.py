@@ -13,13 +13,14 @@ from typing import Any
 from gpusess.formats.attrs import shape_proto
 from gpusess.formats.op_defs import OpSignature, find_signature
 from gpusess.formats.schema import GraphDef, Message
+from gpusess.graph import shapes
 from gpusess.graph.collections import Collections
 from gpusess.graph.defaults import DefaultStack
 from gpusess.graph.operation import Operation, Tensor
 from gpusess.graph.scopes import Scopes, as_device_spec
 from gpusess.primitives import Value
 
-GRAPH_DEF_VERSION = 2700
+GRAPH_DEF_VERSION = 2474  # TensorFlow 2.22's.
 
 _ROOT_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_.\\/>-]*")
 _NESTED_NAME = re.compile(r"[A-Za-z0-9_.\\/>-]*")
@@ -44,6 +45,11 @@ class Graph(Collections):
         self._names_in_use: dict[str, int] = {}  # In lower case, with the next suffix to try.
         self._function_signatures: dict[str, OpSignature] = {}
         self._consumers: dict[Tensor, list[Operation]] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from gpusess.graph.pickling import reduce_graph  # It imports this module.
+
+        return reduce_graph(self)
 
     # Life cycle
 
@@ -259,13 +265,12 @@ class Graph(Collections):
         for operation in operations:
             node = graph_def.node.add()
             node.CopyFrom(operation.node_def)
-            is_shapeless = operation.type == "Placeholder" and not operation.outputs[0].shape
-            if is_shapeless:  # Old files say so in a way that now means a scalar.
+            if shapes.has_outdated_placeholder_shape(operation):
                 node.attr["shape"].shape.unknown_rank = True
             if add_shapes and operation.outputs:
-                shapes = node.attr["_output_shapes"].list
-                shapes.Clear()
-                shapes.shape.extend(shape_proto(tensor.shape) for tensor in operation.outputs)
+                listed = node.attr["_output_shapes"].list
+                listed.Clear()
+                listed.shape.extend(shape_proto(tensor.shape) for tensor in operation.outputs)
         return graph_def
 
 

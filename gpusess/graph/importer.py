@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpusess import dtypes
 from gpusess.backend.device_spec import DeviceSpec
 from gpusess.formats import schema
+from gpusess.formats.op_defs import OpSignature
 from gpusess.formats.schema import Message
 from gpusess.graph.building import convert_to_tensor
 from gpusess.graph.graph import GRAPH_DEF_VERSION, Graph, get_default_graph
@@ -77,6 +79,20 @@ def extend(graph: Graph, graph_def: Message) -> None:
         importer.commit()
 
 
+class _Dtypes(NamedTuple):
+    inputs: list[dtypes.DType]
+    outputs: list[dtypes.DType]
+
+
+@functools.lru_cache(maxsize=1024)
+def _attr_names(signature: OpSignature) -> tuple[list[str], list[str]]:
+    """The attributes that have no default, and those that decide the dtypes of the arguments."""
+    required = [name for name in signature.attr_types if name not in signature.defaults]
+    arguments = signature.inputs + signature.outputs
+    named = {name for x in arguments for name in (x.type_attr, x.number_attr, x.type_list_attr)}
+    return required, sorted(named - {""})
+
+
 class Importer:
     """Make one, `connect` and `commit`, all under the graph's lock. Only `commit` adds nodes."""
 
@@ -99,6 +115,7 @@ class Importer:
         self._is_extension = is_extension
         self._is_renamed = bool(prefix)
         self._input_dtypes: dict[Operation, list[dtypes.DType]] = {}
+        self._known_dtypes: dict[object, _Dtypes | None] = {}
         producer, nodes = graph_def.versions.producer, list(graph_def.node)
         names = [node.name for node in nodes]
         taken = set(names)
@@ -118,18 +135,28 @@ class Importer:
 
     def _operation(self, node: Message, producer: int) -> Operation:
         DeviceSpec.from_string(node.device)
-        signature, attrs = self.graph.signature(node.op), node.attr
-        if signature is None:
+        signature = self.graph.signature(node.op)
+        found = signature and self._dtypes(signature, node.attr)
+        if not found:  # An op or a dtype that we lack: the node can be loaded, but not run.
             return Operation(self.graph, node, None, producer)
-        for name in signature.attr_types:
-            if name not in signature.defaults and name not in attrs:
-                raise ValueError(f"the attribute {name!r} is missing")
-        try:
-            operation = Operation(self.graph, node, signature, producer)
-            self._input_dtypes[operation] = signature.dtypes(attrs, signature.inputs)
-        except TypeError:  # A dtype that we lack: the node can be loaded, but not run.
-            return Operation(self.graph, node, None, producer)
+        operation = Operation(self.graph, node, signature, producer, found.outputs)
+        self._input_dtypes[operation] = found.inputs
         return operation
+
+    def _dtypes(self, signature: OpSignature, attrs: Message) -> _Dtypes | None:
+        """Worked out once for all the nodes that are alike, which is most of them."""
+        required, deciding = _attr_names(signature)
+        for name in required:
+            if name not in attrs:
+                raise ValueError(f"the attribute {name!r} is missing")
+        key = signature, *[name in attrs and attrs[name].SerializeToString() for name in deciding]
+        if key not in self._known_dtypes:
+            try:
+                both = [signature.dtypes(attrs, x) for x in (signature.inputs, signature.outputs)]
+                self._known_dtypes[key] = _Dtypes(*both)
+            except TypeError:
+                self._known_dtypes[key] = None
+        return self._known_dtypes[key]
 
     def commit(self) -> None:
         self.graph.add_operations(list(self.operations.values()))
@@ -223,16 +250,29 @@ class Importer:
             peers = [group.removeprefix(COLOCATION_PREFIX).decode() for group in groups]
             kept = [self.operations[peer].name for peer in peers if peer in self.operations]
             groups[:] = [COLOCATION_PREFIX + name.encode() for name in kept]
-        if operation.type == "VarHandleOp" and self.prefix and "shared_name" in node.attr:
+        if operation.type == "VarHandleOp" and "shared_name" in node.attr:
             shared_name = node.attr["shared_name"]  # Two imports must not share their variables.
-            shared_name.s = shared_name.s and self.prefix.encode() + shared_name.s
+            if shared_name.s and shared_name.s not in self._shared_with_functions:
+                shared_name.s = self.prefix.encode() + shared_name.s
         if "frame_name" in node.attr:  # Two imports of one loop must not share its frame.
             frame = node.attr["frame_name"]
             frame.s = (self.prefix or f"{self.graph.version}/").encode() + frame.s
 
+    @functools.cached_property
+    def _shared_with_functions(self) -> set[bytes]:
+        """The variables that functions find by name. Imports share functions, so those too."""
+        nodes = (node for function in self.graph.functions.values() for node in function.node_def)
+        return {node.attr["shared_name"].s for node in nodes if "shared_name" in node.attr}
+
     def _refuse_cycles(self) -> None:
         """Only a loop's back edge may close a cycle."""
-        waiting: dict[Operation, int] = dict.fromkeys(self.operations.values(), 0)
+        # A node that is listed after all its sources is in no cycle, and most are.
+        doubtful = set(self.operations.values())
+        for operation in self.operations.values():
+            sources = [tensor.op for tensor in operation.inputs]
+            if doubtful.isdisjoint(sources) and doubtful.isdisjoint(operation.control_inputs):
+                doubtful.remove(operation)
+        waiting = {operation: 0 for operation in self.operations.values() if operation in doubtful}
         followers: dict[Operation, list[Operation]] = {operation: [] for operation in waiting}
         for operation in followers:
             for source in [tensor.op for tensor in operation.inputs] + operation.control_inputs:

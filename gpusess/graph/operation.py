@@ -25,7 +25,12 @@ class Operation:
     context: Context | None = None  # The `cond` branch or `while_loop` that it was built in.
 
     def __init__(
-        self, graph: Graph, node_def: Message, signature: OpSignature | None, producer: int
+        self,
+        graph: Graph,
+        node_def: Message,
+        signature: OpSignature | None,
+        producer: int,
+        output_dtypes: Sequence[DType] = (),
     ) -> None:
         self.graph = graph
         self.node_def = node_def
@@ -35,8 +40,7 @@ class Operation:
         self.producer = producer  # The GraphDef version that the node was written for.
         self.inputs: tuple[Tensor, ...] = ()
         self.control_inputs: list[Operation] = []
-        dtypes = signature.dtypes(node_def.attr, signature.outputs) if signature else []
-        self.outputs = [Tensor(self, index, dtype) for index, dtype in enumerate(dtypes)]
+        self.outputs = [Tensor(self, index, dtype) for index, dtype in enumerate(output_dtypes)]
 
     @property
     def device(self) -> str:
@@ -102,6 +106,9 @@ class Tensor(Operators):
     def shape(self) -> TensorShape:
         return shapes.knowledge_of(self).shape
 
+    def as_tensor(self) -> Tensor:
+        return self
+
     def set_shape(self, shape: Any) -> None:
         """Add to what is known of the shape. Feeds are checked against it; runs are not."""
         self.shape.merge_with(shape)
@@ -117,6 +124,9 @@ class Tensor(Operators):
 
     def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
         return defaults.run_in(session, self, feed_dict)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(f"{self!r} is symbolic, and has no truth value; use cond() or `is None`")
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         raise TypeError(f"{self!r} is symbolic, and has no value until a session runs it")

@@ -54,6 +54,9 @@ class Operators:
     def shape(self) -> TensorShape:
         raise NotImplementedError
 
+    def as_tensor(self) -> Tensor:
+        raise NotImplementedError
+
     def get_shape(self) -> TensorShape:
         return self.shape
 

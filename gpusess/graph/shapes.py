@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from gpusess.errors import InvalidArgumentError, OpError
 from gpusess.formats import tensor_proto
 from gpusess.graph import probing
+from gpusess.graph.operators import Operators
 from gpusess.primitives.value import SMALL, Value, constant, parameter
 from gpusess.tensor_shape import TensorShape
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _PROBE_SIZES = (1, 240, 720)
 _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
 _MOST_FREED = 16  # Keeps an op with thousands of inputs from costing their square.
+_HIGHEST_RANK_TRIED = 6
 _UNKNOWN = TensorShape(None)
 
 _WITH_SHAPE_ATTR = {
@@ -40,8 +42,8 @@ _SHAPE_INPUT = {"Reshape": 1, "BroadcastTo": 1, "Fill": 0} | {
     for prefix in ("", "Stateless")
     for name in ("RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal")
 }
-# If these accept any sizes for the unknown extents, they accept one that `_retry` tries.
-_SETTLED_BY_RETRY = {"MatMul", "BiasAdd", "Add", "AddV2", "Sub", "Mul", "RealDiv"}
+# If these accept any sizes for the unknown extents, they accept one that `_search` tries.
+_SETTLED_BY_SEARCH = {"MatMul", "BiasAdd", "Add", "AddV2", "Sub", "Mul", "RealDiv"}
 
 
 class Knowledge(NamedTuple):
@@ -77,8 +79,14 @@ def feedable_shape(tensor: Tensor) -> TensorShape:
     return _declared_shape(tensor)
 
 
-def constant_value(tensor: Tensor) -> Any:
-    """The contents of a small tensor that follows from constants and known shapes, or None."""
+def constant_value(tensor: Any) -> Any:
+    """The contents of a constant, or of a small tensor that follows from constants and known
+    shapes. Otherwise None; but what is not symbolic is given back as it is."""
+    if not isinstance(tensor, Operators):
+        return tensor
+    tensor = tensor.as_tensor()
+    if tensor.op.type == "Const":
+        return tensor_proto.make_ndarray(tensor.op.get_attr("value"))
     worlds = knowledge_of(tensor).worlds
     if len(set(worlds)) == 1 and isinstance(worlds[0], Value) and worlds[0].is_constant:
         return worlds[0].array
@@ -110,6 +118,12 @@ def _deciding_inputs(operation: Operation) -> Sequence[Tensor]:
     return () if is_loop_head or operation.type in _WITH_SHAPE_ATTR else operation.inputs
 
 
+def has_outdated_placeholder_shape(op: Operation) -> bool:
+    """Old files say that a shape is unknown in a way that now means a scalar."""
+    is_old = op.type == "Placeholder" and op.producer <= _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
+    return is_old and op.get_attr("shape").rank == 0
+
+
 def _declared_shape(tensor: Tensor) -> TensorShape:
     """What the node's attributes and `set_shape` say."""
     op, attrs = tensor.op, tensor.op.node_def.attr
@@ -118,8 +132,8 @@ def _declared_shape(tensor: Tensor) -> TensorShape:
         claims.append(TensorShape(attrs["value"].tensor.tensor_shape))
     elif op.type in _WITH_SHAPE_ATTR and "shape" in attrs:
         shape = TensorShape(attrs["shape"].shape)
-        is_old = op.producer <= _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
-        if shape.rank != 0 or not (op.type == "Variable" or (op.type == "Placeholder" and is_old)):
+        is_legacy_variable = op.type == "Variable" and shape.rank == 0
+        if not is_legacy_variable and not has_outdated_placeholder_shape(op):
             claims.append(shape)
     for key in ("_output_shapes", "output_shapes"):
         is_about_outputs = key in attrs and len(attrs[key].list.shape) == len(op.outputs)
@@ -163,13 +177,18 @@ def _by_rule(operation: Operation, inputs: list[Knowledge]) -> list[Knowledge] |
         return inputs[:1] * len(outputs)
     if op_type == "ReadVariableOp":
         return [of_shape(inputs[0].held, outputs[0], False)]
+    if op_type in ("VarIsInitializedOp", "IsVariableInitialized"):
+        return [of_shape(TensorShape([]), outputs[0])]
     if op_type == "IdentityN":
         return inputs
     if op_type == "Merge":
         shape = _agreed([known.shape for known in inputs])
         return [of_shape(shape, outputs[0], False), of_shape(TensorShape([]), outputs[1])]
     if outputs[0].dtype.is_ref and operation.inputs[0].dtype.is_ref:
-        source = inputs[1] if op_type == "Assign" else inputs[0]
+        may_change = op_type == "Assign" and not (
+            inputs[0].shape and operation.get_attr("validate_shape")
+        )
+        source = inputs[1] if may_change else inputs[0]
         return [of_shape(source.shape, outputs[0], False)]
     return None
 
@@ -196,6 +215,9 @@ def _by_probing(operation: Operation, inputs: list[Knowledge]) -> list[Knowledge
     if operation.type in _SHAPE_INPUT:
         source = inputs[_SHAPE_INPUT[operation.type]]
         return [of_shape(_shape_held_by(source), operation.outputs[0], False)]
+    unranked = [index for index, known in enumerate(inputs) if not known.worlds]
+    if len(unranked) == 1 and probing.can_probe(operation):
+        return _over_ranks(operation, inputs, unranked[0])
     return []
 
 
@@ -222,6 +244,13 @@ def _combine(tensor: Tensor, results: Sequence[list[Any] | None], is_exact: bool
 
 
 def _retry(operation: Operation, inputs: list[Knowledge]) -> list[Knowledge]:
+    results = _search(operation, inputs)
+    if not results and operation.type in _SETTLED_BY_SEARCH:
+        raise ValueError("no sizes for the unknown dimensions make these shapes fit")
+    return [of_shape(_shape_of(x, results), x, False) for x in operation.outputs]
+
+
+def _search(operation: Operation, inputs: list[Knowledge]) -> list[list[Any] | None]:
     """The unknown extents may have to equal known ones, as in adding (None, 3) to (5, 3)."""
     unknown = [
         (index, axis)
@@ -236,20 +265,27 @@ def _retry(operation: Operation, inputs: list[Knowledge]) -> list[Knowledge]:
             extents = [size if extent is None else extent for extent in known.shape]
             if freed and freed[0] == index:
                 extents[freed[1]] = _PROBE_SIZES[-1]
+            first = known.worlds[0]
             is_same = len(set(known.worlds)) == 1
-            world.append(
-                known.worlds[0] if is_same else parameter(tuple(extents), known.worlds[0].dtype)
-            )
+            world.append(first if is_same else parameter(tuple(extents), first.dtype))
         return _attempt(operation, world)
 
     sizes = {1, *(extent for known in inputs for extent in known.shape if extent is not None)}
     passed = {size: result for size in sorted(sizes) if (result := attempt(size)) is not None}
-    if not passed:
-        if operation.type in _SETTLED_BY_RETRY:
-            raise ValueError("no sizes for the unknown dimensions make these shapes fit")
-        return []
     # Some of the unknown extents may be free all the same.
-    results = [*passed.values(), *(attempt(min(passed), freed) for freed in unknown[:_MOST_FREED])]
+    freed = [attempt(max(passed), axis) for axis in unknown[:_MOST_FREED] if passed]
+    return [*passed.values(), *freed]
+
+
+def _over_ranks(operation: Operation, inputs: list[Knowledge], index: int) -> list[Knowledge]:
+    """For one input of unknown rank. Many ops take one rank only, or give one whatever it is."""
+    results: list[list[Any] | None] = []
+    highest = max(_HIGHEST_RANK_TRIED, *((known.shape.rank or 0) + 1 for known in inputs))
+    for rank in range(highest, -1, -1):
+        guess = of_shape(TensorShape([None] * rank), operation.inputs[index])
+        results += _search(operation, [*inputs[:index], guess, *inputs[index + 1 :]])
+        if results and not any(_shape_of(x, results) for x in operation.outputs):
+            break
     return [of_shape(_shape_of(x, results), x, False) for x in operation.outputs]
 
 

@@ -112,7 +112,8 @@ class Variable(Operators):
         )
         self.initializer = find_optional(variable_def.initializer_name)
         self.initial_value = find_optional(variable_def.initial_value_name)
-        self._snapshot = find_optional(variable_def.snapshot_name) or self._fresh_value()
+        snapshot = find_optional(variable_def.snapshot_name)
+        self._snapshot = self._fresh_value() if snapshot is None else snapshot
         self.trainable = variable_def.trainable
         if variable_def.HasField("save_slice_info_def"):
             part = variable_def.save_slice_info_def
@@ -140,7 +141,9 @@ class Variable(Operators):
             "initial_value_name": self.initial_value,
             "snapshot_name": self._snapshot,
         }
-        names = {key: strip_scope(x.name, export_scope) for key, x in elements.items() if x}
+        names = {
+            key: strip_scope(x.name, export_scope) for key, x in elements.items() if x is not None
+        }
         proto = schema.message_class("VariableDef")(
             **names, is_resource=self.is_resource, trainable=self.trainable
         )
@@ -183,6 +186,8 @@ class Variable(Operators):
 
     def value(self) -> Tensor:
         return self._fresh_value() if self.is_resource else self._snapshot
+
+    as_tensor = value
 
     def _fresh_value(self) -> Tensor:
         if self.is_resource:

@@ -32,7 +32,9 @@ class Feed:
     def convert(self, value: Any) -> Any:
         """The value as an array, which is the value itself if that is fit for use."""
         dtype, kind = self._dtype, type(value)
-        if kind is float and self._takes_floats and abs(value) <= _FLOAT32_MAX:
+        if kind is dtype.storage.type or (
+            kind is float and self._takes_floats and abs(value) <= _FLOAT32_MAX
+        ):
             value = np.array(value, dtype.storage)
         elif kind is not np.ndarray or value.dtype != dtype.storage or dtype.storage.hasobject:
             try:

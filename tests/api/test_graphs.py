@@ -132,6 +132,7 @@ def test_constants_take_tensorflows_dtypes(sess):
     names = "int32 int64 float32 complex128 bool string float32 float64 float32"
     assert [tf.constant(value).dtype.name for value in values] == names.split()
     assert sess.run(tf.constant([1, 2], shape=[2, 2])).tolist() == [[1, 2], [2, 2]]
+    assert tf.get_static_value(tf.constant(np.ones(300), tf.int32)).tolist() == [1] * 300
     assert tf.constant(0.5, shape=[10**6, 10**3]).op.node_def.ByteSize() < 100
     with pytest.raises(ValueError):
         tf.constant([1, 2, 3], shape=[2])
@@ -145,6 +146,8 @@ def test_building_checks_dtypes_and_graphs():
         tf.constant(1) + stranger
     with pytest.raises(TypeError, match="does not take"):
         tf.sin(tf.constant(1))
+    with pytest.raises(TypeError, match="truth value"):
+        bool(stranger > 0)
 
 
 def test_raw_ops_are_the_supported_ops(sess):
@@ -158,6 +161,10 @@ def test_raw_ops_are_the_supported_ops(sess):
             tf.raw_ops.Mul(**arguments)
 
 
+def unranked():
+    return tf.placeholder(tf.float32)
+
+
 def floats(*shape):
     return tf.placeholder(tf.float32, shape)
 
@@ -167,11 +174,15 @@ def floats(*shape):
     [
         (lambda: floats(None, 3) + floats(5, 1), [5, 3]),
         (lambda: floats(None, None) @ floats(3, 4), [None, 4]),
+        (lambda: tf.nn.conv2d(unranked(), floats(3, 3, 3, 8), 1, "VALID"), [None, None, None, 8]),
+        (lambda: tf.shape(unranked()), [None]),
+        (lambda: tf.matmul(unranked(), floats(3, 4)), None),
+        (lambda: unranked() + floats(*[2] * 7), None),
         (lambda: floats(None)[:5], [None]),
         (lambda: floats(None)[:500], [None]),
         (lambda: tf.squeeze(floats(None, 1)), None),
         (lambda: tf.reshape(floats(None), [7, -1, 13]), [7, None, 13]),
-        (lambda: tf.reshape(tf.placeholder(tf.float32), [-1, 2]), [None, 2]),
+        (lambda: tf.reshape(unranked(), [-1, 2]), [None, 2]),
         (lambda: tf.concat([floats(1, 2), floats(None, 3)], 1), [1, 5]),
         (lambda: tf.random_normal(tf.shape(floats(None, 3))), [None, 3]),
         (lambda: tf.fill(tf.placeholder(tf.int32, [2]), 0), [None, None]),
@@ -210,3 +221,22 @@ def test_output_shapes_are_written_and_read(graph):
         words.set_shape([3])
     (copy,) = tf.import_graph_def(graph.as_graph_def(add_shapes=True), None, ["words:0"])
     assert copy.shape == [None, 2]
+
+
+def test_layers_of_nn_match_their_definitions(sess):
+    image = np.arange(32, dtype=np.float32).reshape(1, 4, 4, 2)
+    blocks, kernel = image.reshape(1, 2, 2, 2, 2, 2), np.ones((2, 2, 2, 1), np.float32)
+    exponentials = np.exp(image / 10)
+    pairs = [
+        (tf.nn.avg_pool(image, 2, 2, "VALID"), blocks.mean((2, 4))),
+        (tf.nn.depthwise_conv2d(image, kernel, [1, 2, 2, 1], "VALID"), blocks.sum((2, 4))),
+        (
+            tf.nn.conv2d_transpose(image[..., :1], kernel, [1, 8, 8, 2], 2),
+            image[..., :1].repeat(2, 1).repeat(2, 2).repeat(2, 3),
+        ),
+        (tf.nn.softmax(image / 10, axis=1), exponentials / exponentials.sum(1, keepdims=True)),
+        (tf.matmul(image, image, transpose_b=True), image @ image.swapaxes(2, 3)),
+    ]
+    for tensor, expected in pairs:
+        assert tensor.shape == expected.shape
+        np.testing.assert_allclose(sess.run(tensor), expected, rtol=1e-5)

@@ -64,8 +64,8 @@ logical_and, logical_or = _binary("LogicalAnd"), _binary("LogicalOr")
 
 def _of_one_dtype(**values: Any) -> list[Tensor]:
     """The values as tensors, whose dtype is that of the first tensor among them."""
-    first = next(tensors_in(list(values.values())), None)
-    dtype, tensors = first and first.dtype.base_dtype, []
+    dtype = next((x.dtype.base_dtype for x in tensors_in(list(values.values()))), None)
+    tensors = []
     for name, value in values.items():
         try:
             tensors.append(convert_to_tensor(value, dtype, name))

@@ -161,7 +161,7 @@ def batch_normalization(
         factor = math.rsqrt(math.add(variance, variance_epsilon))
         factor = factor if scale is None else factor * scale
         shift = -(mean * factor) if offset is None else offset - mean * factor
-        return x * factor + shift  # type: ignore[no-any-return]
+        return math.add(x * factor, shift)
 
 
 def l2_normalize(
