@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpusess.ops.array.partitioning import are_indices, zeros
+from gpusess.ops.array.partitioning import are_indices, filled, zeros
 from gpusess.ops.registry import Function, Lowering
 from gpusess.primitives import Array, Dtype
 
@@ -195,9 +195,7 @@ def ones_like(x: Array) -> Array:
 @form("Fill")
 def fill(dims: Array, value: Array) -> Array:
     _expect(not value.ndim)
-    filled = np.empty(_sizes(dims), value.dtype)
-    filled[...] = value
-    return filled
+    return filled(_sizes(dims), value)
 
 
 @form("Range", kinds="i")
@@ -305,7 +303,7 @@ def strided_slice(
     new_axis_mask: int,
     shrink_axis_mask: int,
 ) -> Any:
-    _expect(0 < begin.size < 32 and not ellipsis_mask >> begin.size)
+    _expect(begin.size < 32 and not ellipsis_mask >> begin.size)
     key: list[Any] = []
     bit = 1
     for start, stop, step in zip(begin.tolist(), end.tolist(), strides.tolist(), strict=True):

@@ -23,6 +23,7 @@ _UNEVEN = (
 _EVENING = ("SparseSegment", "SparseTensorDense", "SparseToDense", "RaggedTensorToTensor")
 
 _SHAPE_OPS = ("Shape", "ShapeN", "Size", "Rank")
+_SERIAL_OPS = ("Bincount", "Cumsum")  # They fuse with nothing.
 _PICKING_OPS = ("Gather", "GatherV2", "GatherNd")
 
 
@@ -119,7 +120,8 @@ def _rounds(node: Node) -> bool:
 
 
 def _outside_programs(node: Node) -> Manner:
-    return Manner.EAGER if _has_strings(node) or _rounds(node) else Manner.FLEXIBLE
+    is_eager = node.type in _SERIAL_OPS or _has_strings(node) or _rounds(node)
+    return Manner.EAGER if is_eager else Manner.FLEXIBLE
 
 
 def _absorb_neighbours(order: Sequence[Node], tensors: dict[Port, _Tensor]) -> None:

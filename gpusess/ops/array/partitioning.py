@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from gpusess.ops.registry import host_op
 from gpusess.primitives import Array
 
 FEW = 24  # Elements, up to which Python's lists are quicker than a few calls to NumPy.
+_NUMBERS = list(range(FEW))
 
 
 def are_indices(indices: Array, size: int) -> bool:
@@ -30,6 +32,20 @@ def require_indices(indices: Array, size: int, name: str) -> None:
         raise InvalidArgumentError.of(
             f"{name}{where or ''} = {indices[tuple(where)]} is not in [0, {size})"
         )
+
+
+def counts_up(x: Array) -> bool:
+    """Whether a vector is `0, 1, 2, ...`, as the rows of a feature with one value each are."""
+    if x.size <= FEW:
+        return bool(x.tolist() == _NUMBERS[: x.size])
+    return x[-1] == x.size - 1 and x.tobytes() == np.arange(x.size, dtype=x.dtype).tobytes()
+
+
+def filled(shape: int | Sequence[int], scalar: Array) -> Array:
+    """`np.full`, in a third of its time."""
+    result = np.empty(shape, scalar.dtype)
+    result[...] = scalar
+    return result
 
 
 def zeros(shape: tuple[int, ...], like: Array) -> Array:

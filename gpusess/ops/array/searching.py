@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
 from gpusess import primitives as p
 from gpusess.ops.arguments import require, require_rank
 from gpusess.ops.array.indexing import take_per_example
+from gpusess.ops.array.partitioning import FEW
 from gpusess.ops.registry import host_op, op
 from gpusess.primitives import Array, Dtype, Value
 
@@ -18,22 +19,33 @@ from gpusess.primitives import Array, Dtype, Value
 def where(condition: Array) -> Array:
     require(condition.ndim, "the condition must not be a scalar")
     positions = condition.nonzero()
+    if condition.ndim == 1:
+        return positions[0][:, None]
     result = np.empty((len(positions[0]), condition.ndim), np.int64)
-    result.T[:] = positions
+    for axis, column in enumerate(positions):
+        result[:, axis] = column
     return result
 
 
-def _number_distinct(items: Sequence[Hashable], dtype: Dtype) -> tuple[Array, Array]:
-    """Where each distinct item is first seen, in that order, and which of them each item is.
-
-    A dictionary compares as TensorFlow does: the two zeros are equal, and no two NaNs are.
-    """
+def _first_sightings(x: Array, axis: int) -> Array:
+    """For each slice along the axis, the position of the first that equals it."""
+    count = x.shape[axis]
+    if x.ndim == 1 and x.dtype.kind in "iu" and count > FEW:
+        lowest = x[x.argmin()]
+        span = x.item(x.argmax()) - int(lowest) + 1
+        if span <= max(8 * count, 1 << 16):
+            offsets = x.astype(np.intp) - lowest.astype(np.intp)
+            table = np.empty(span, np.intp)
+            table[offsets[::-1].copy()] = np.arange(count - 1, -1, -1)  # The last write stays.
+            return table.take(offsets)
+    if x.ndim == 1:
+        items = x.tolist()
+    else:
+        width = math.prod(x.shape[:axis] + x.shape[axis + 1 :])
+        items = list(map(tuple, np.moveaxis(x, axis, 0).reshape(count, width).tolist()))
+    # A dictionary compares as TensorFlow does: the two zeros are equal, and no two NaNs are.
     seen: dict[Hashable, int] = {}
-    first = np.fromiter(map(seen.setdefault, items, range(len(items))), np.intp, len(items))
-    distinct = np.fromiter(seen.values(), np.intp, len(seen))
-    numbers = np.empty(len(items), dtype)
-    numbers[distinct] = np.arange(len(distinct))
-    return distinct, numbers[first]
+    return np.fromiter(map(seen.setdefault, items, range(count)), np.intp, count)
 
 
 @host_op("Unique", "UniqueV2")
@@ -44,13 +56,14 @@ def unique(x: Array, axis: Array | None = None, *, out_idx: Dtype) -> tuple[Arra
     else:
         require(axis.shape == (1,), f"axis must have shape [0] or [1], got {list(axis.shape)}")
         along = p.normalize_axis(int(axis[0]), x.ndim)
-    if x.ndim == 1:
-        items = x.tolist()
-    else:
-        width = math.prod(x.shape[:along] + x.shape[along + 1 :])
-        items = list(map(tuple, np.moveaxis(x, along, 0).reshape(x.shape[along], width).tolist()))
-    distinct, numbers = _number_distinct(items, out_idx)
-    return x.take(distinct, along), numbers
+    count = x.shape[along]
+    if count <= 1:
+        return x, np.zeros(count, out_idx)
+    first = _first_sightings(x, along)
+    (distinct,) = (first == np.arange(count)).nonzero()
+    numbers = np.empty(count, out_idx)
+    numbers[distinct] = np.arange(len(distinct))
+    return x.take(distinct, along), numbers.take(first)
 
 
 @host_op("UniqueWithCounts", "UniqueWithCountsV2")

@@ -13,7 +13,7 @@ import numpy as np
 from gpusess import primitives as p
 from gpusess.errors import InvalidArgumentError
 from gpusess.ops.arguments import require, require_rank, require_supported, static_ints
-from gpusess.ops.resources import Composite
+from gpusess.ops.resources import HELD, Composite, held
 from gpusess.primitives import Shape, Value
 from gpusess.tensor_shape import TensorShape
 
@@ -40,7 +40,7 @@ class _History:
     count: int = 0
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Items:
     """An immutable sequence, in which None is an item that was never set.
 
@@ -76,10 +76,10 @@ class Items:
 
     def get(self, index: int) -> Item | None:
         writes = self.history.writes.get(index, ())
-        if seen := bisect.bisect_left(writes, self.version, key=operator.itemgetter(0)):
+        if seen := writes and bisect.bisect_left(writes, self.version, key=operator.itemgetter(0)):
             return writes[seen - 1][1]
         if self.rows is not None and index < self.rows.shape[0]:
-            return p.index(self.rows, index)
+            return row(self.rows, index)
         return None
 
     def present(self) -> dict[int, Item]:
@@ -93,7 +93,8 @@ class Items:
 
     def updated(self, changes: Mapping[int, Item | None]) -> Items:
         """With items replaced. An index past the end makes the sequence longer."""
-        result = self.resized(max(self.length, max(changes, default=-1) + 1))
+        needed = max(changes) + 1 if changes else 0
+        result = self.resized(needed) if needed > self.length else self
         history = result.history
         # Starting afresh now and then lets go of the items that were written over.
         if result.version < history.count or history.count > 2 * len(history.writes) + 8:
@@ -138,6 +139,8 @@ def add(a: Any, b: Any) -> Any:
 
 
 def merge_shapes(a: TensorShape, b: TensorShape | Shape) -> TensorShape:
+    if a.dims == (dims := b.dims if isinstance(b, TensorShape) else b) or dims is None:
+        return a
     try:
         return a.merge_with(b)
     except ValueError as error:
@@ -145,7 +148,7 @@ def merge_shapes(a: TensorShape, b: TensorShape | Shape) -> TensorShape:
 
 
 def require_fits(element_shape: TensorShape, shape: Shape) -> None:
-    if not element_shape.is_compatible_with(shape):
+    if element_shape.dims not in (None, shape) and not element_shape.is_compatible_with(shape):
         raise InvalidArgumentError.of(
             f"a tensor of shape {list(shape)} does not fit the element shape {element_shape}"
         )
@@ -165,11 +168,18 @@ def tensors(items: Iterable[Item]) -> list[Value]:
 
 
 def stack(items: Sequence[Item]) -> Item:
-    return Variants(items) if isinstance(items[0], Composite) else p.stack(tensors(items))
+    if isinstance(items[0], Composite):
+        return Variants(items)
+    pieces = tensors(items)
+    if _are_held(pieces) and len({piece.shape for piece in pieces}) == 1:
+        return held(np.concatenate([piece.array[None] for piece in pieces]))
+    return p.stack(pieces)
 
 
 def row(tensor: Value | Variants, index: int) -> Item:
-    return tensor.items[index] if isinstance(tensor, Variants) else p.index(tensor, index)
+    if not isinstance(tensor, Value):
+        return tensor.items[index]
+    return held(tensor.array[index, ...]) if tensor.primitive is HELD else p.index(tensor, index)
 
 
 def index_vector(indices: Value, name: str = "indices") -> tuple[int, ...]:
@@ -208,4 +218,12 @@ def split_rows(tensor: Value, lengths: Value) -> list[Value]:
 def concat_rows(pieces: Sequence[Value]) -> tuple[Value, Value]:
     """The opposite of `split_rows`: the tensor and the lengths."""
     require(all(piece.ndim for piece in pieces), "cannot concatenate a scalar")
-    return p.concat(pieces, 0), p.constant([piece.shape[0] for piece in pieces], np.int64)
+    lengths = np.array([piece.shape[0] for piece in pieces], np.int64)
+    if _are_held(pieces) and len({piece.shape[1:] for piece in pieces}) == 1:
+        return held(np.concatenate([piece.array for piece in pieces])), held(lengths)
+    return p.concat(pieces, 0), p.constant(lengths)
+
+
+def _are_held(pieces: Sequence[Value]) -> bool:
+    """Whether this is a run and not a trace, so that NumPy can join them in one call."""
+    return any(piece.primitive is HELD for piece in pieces)

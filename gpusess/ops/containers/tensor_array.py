@@ -7,7 +7,7 @@ though the older ones declare it a string.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ import numpy as np
 from gpusess import primitives as p
 from gpusess.dtypes import DType
 from gpusess.errors import InvalidArgumentError
-from gpusess.ops.arguments import require, require_rank, require_supported, static_int, static_shape
+from gpusess.ops.arguments import require, require_rank, require_supported, static_shape
 from gpusess.ops.containers import items as sequence
 from gpusess.ops.containers.items import Item, Items, merge_shapes, require_fits
 from gpusess.ops.registry import NodeContext, op
@@ -40,12 +40,10 @@ class TensorArray(Composite):
     is_closed: bool = False
 
     def map(self, convert: Callable[[Any], Any]) -> TensorArray:
-        return replace(
-            self,
-            items=self.items.map(convert),
-            was_read=set(self.was_read),
-            gradients={source: convert(array) for source, array in self.gradients.items()},
-        )
+        copy = TensorArray(**vars(self))
+        copy.items, copy.was_read = self.items.map(convert), set(self.was_read)
+        copy.gradients = {source: convert(array) for source, array in self.gradients.items()}
+        return copy
 
     def _require_index(self, index: int, may_grow: bool = False) -> None:
         if index < 0 or (index >= self.items.length and not may_grow):
@@ -79,12 +77,13 @@ class TensorArray(Composite):
     def write(self, index: int, item: Item) -> None:
         self._require_index(index, self.can_grow)
         self._admit_shape(item.shape)
-        require(index not in self.was_read, f"index {index} has already been read")
+        if index in self.was_read:
+            raise InvalidArgumentError.of(f"index {index} has already been read")
         old = self.items.get(index) if index < self.items.length else None
-        if self.forward_shapes is None:
-            require(old is None, f"index {index} has already been written to")
-        else:
+        if self.forward_shapes is not None:
             require_fits(TensorShape(self.forward_shapes.get(index)), item.shape)
+        elif old is not None:
+            raise InvalidArgumentError.of(f"index {index} has already been written to")
         self.items = self.items.updated({index: item if old is None else sequence.add(old, item)})
 
     def gather(self, indices: Sequence[int], element_shape: TensorShape) -> Item:
@@ -141,7 +140,7 @@ def _opened(handle: Any, dtype: DType | None = None) -> TensorArray:
 
 def _scalar(x: Value, name: str) -> int:
     require_rank(x, 0, name)
-    return static_int(x, name)
+    return int(x.array)
 
 
 def _spellings(verb: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,7 +22,7 @@ from gpusess.primitives import Dtype, Value
 from gpusess.tensor_shape import TensorShape
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class TensorList(Composite):
     element_dtype: DType
     element_shape: TensorShape
@@ -86,8 +87,12 @@ def _as_list(handle: Any, element_dtype: DType | None = None) -> TensorList:
 
 
 def _partial_shape(shape: Value) -> TensorShape:
-    sizes = static_ints(shape, "element_shape")
-    if not shape.ndim:
+    return _shape_from(static_ints(shape, "element_shape"), is_scalar=not shape.ndim)
+
+
+@functools.lru_cache(maxsize=256)
+def _shape_from(sizes: tuple[int, ...], is_scalar: bool) -> TensorShape:
+    if is_scalar:
         require(sizes == (-1,), "the only scalar shape is -1, for an unknown rank")
         return TensorShape()
     require(min(sizes, default=0) >= -1, f"{list(sizes)} is not a shape")

@@ -87,6 +87,8 @@ class _Axis:
         widest = np.max(np.ceil(ends) - np.floor(starts))
         sources = np.floor(starts) + np.arange(widest, dtype=np.float32)
         overlaps = np.minimum(sources + 1, ends) - np.maximum(sources, starts)
+        # TensorFlow gives an output within one input its exact width, not the rounded difference.
+        overlaps = np.where((sources < starts) & (sources + 1 > ends), self.scale, overlaps)
         return Taps(self._clamped(sources), np.maximum(overlaps, 0))
 
 

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from gpusess.errors import InvalidArgumentError
 from gpusess.ops.arguments import require, require_rank
 from gpusess.ops.registry import host_op
 from gpusess.primitives import Array
@@ -28,51 +29,76 @@ def _scalar(x: Array, name: str) -> Array:
 
 
 def _iou_threshold(threshold: Array) -> Array:
-    require(0 <= _scalar(threshold, "iou_threshold") <= 1, "iou_threshold must be in [0, 1]")
+    require(0 <= _scalar(threshold, "iou_threshold").item() <= 1, "iou_threshold must be in [0, 1]")
     return threshold
 
 
 def _output_limit(limit: Array) -> int:
-    require(_scalar(limit, "max_output_size") >= 0, "max_output_size must not be negative")
+    require(_scalar(limit, "max_output_size").item() >= 0, "max_output_size must not be negative")
     return int(limit)
 
 
 def _intersection_over_union(boxes: Array) -> Overlap:
-    """Boxes are pairs of opposite corners. One without an area overlaps nothing."""
+    """Boxes are pairs of opposite corners. Two without an area overlap by NaN."""
     corners = np.ascontiguousarray(boxes.T, np.float32)
-    low, high = np.minimum(corners[:2], corners[2:]), np.maximum(corners[:2], corners[2:])
-    sides = high - low
-    areas = sides[0] * sides[1]
+    # The high corner, the negated low one and the area. An intersection has the lesser of each edge.
+    table = np.empty((5, len(boxes)), np.float32)
+    high = np.maximum(corners[:2], corners[2:], out=table[:2])
+    sides = high + np.negative(np.minimum(corners[:2], corners[2:]), out=table[2:4])
+    np.multiply(sides[0], sides[1], out=table[4])
 
     def overlap(chosen: Array, candidates: Array) -> Array:
-        shared = np.minimum(high.take(chosen, 1)[:, :, None], high.take(candidates, 1)[:, None])
-        shared -= np.maximum(low.take(chosen, 1)[:, :, None], low.take(candidates, 1)[:, None])
-        np.maximum(shared, 0, out=shared)
-        intersection = shared[0] * shared[1]
-        union = areas[chosen, None] + areas[candidates] - intersection
-        ratio: Array = np.fmax(intersection / union, 0)  # Takes 0 / 0 for 0.
-        return ratio
+        rows, columns = table.take(chosen, 1)[:, :, None], table.take(candidates, 1)[:, None]
+        edges = np.minimum(rows[:4], columns[:4])
+        shared = edges[:2]
+        shared += edges[2:]
+        np.maximum(shared, np.zeros(shared.shape, np.float32), out=shared)
+        intersection: Array = shared[0]
+        intersection *= shared[1]
+        union = rows[4] + columns[4]
+        union -= intersection
+        intersection /= union
+        return intersection
 
     return overlap
 
 
+def _ranking(scores: Array, floor: Array) -> Array:
+    """The numbers of the boxes above the floor, best first. Ties go to the earlier box."""
+    (numbers,) = (scores > floor).nonzero()
+    keys = -scores.take(numbers)
+    if numbers.size > _CHUNK:  # The unstable sort is several times quicker, and mostly enough.
+        order = keys.argsort()
+        ranked = keys.take(order)
+        if not np.count_nonzero(ranked[1:] == ranked[:-1]):
+            return numbers.take(order)
+    return numbers.take(keys.argsort(kind="stable"))
+
+
+def _survivors(suppresses: Array) -> list[int]:
+    """Go through the candidates in order, with those that are dropped as the bits of a number."""
+    packed = np.packbits(suppresses, 1, bitorder="little")
+    rows, width = packed.tobytes(), packed.shape[1]
+    dropped, kept = 0, []
+    for box in range(len(suppresses)):
+        if not dropped >> box & 1:
+            kept.append(box)
+            dropped |= int.from_bytes(rows[box * width : (box + 1) * width], "little")
+    return kept
+
+
 def _select(overlap: Overlap, scores: Array, limit: int, threshold: Array, floor: Array) -> Array:
-    """The numbers of the boxes that are kept, best first. Ties go to the earlier box."""
-    order = np.flatnonzero(scores > floor)
-    order = order[np.argsort(-scores[order], kind="stable")]
-    kept = order[:0]
-    for start in range(0, order.size, _CHUNK):
-        if kept.size >= limit:
-            break
-        chunk = order[start : start + _CHUNK]
+    """The numbers of the boxes that are kept, best first."""
+    waiting = _ranking(scores, floor)
+    kept = waiting[:0]
+    while waiting.size and kept.size < limit:
+        count = min(_CHUNK, 2 * (limit - kept.size) + 16)
+        chunk, waiting = waiting[:count], waiting[count:]
         if kept.size:
-            chunk = chunk[~(overlap(kept, chunk) > threshold).any(axis=0)]
-        suppresses = np.triu(overlap(chunk, chunk) > threshold, 1)
-        is_dropped = np.zeros(chunk.size, bool)
-        for box in np.flatnonzero(suppresses.any(axis=1)).tolist():
-            if not is_dropped[box]:
-                is_dropped |= suppresses[box]
-        kept = np.concatenate([kept, chunk[~is_dropped]])
+            chunk = chunk[~np.logical_or.reduce(overlap(kept, chunk) > threshold)]
+        if chunk.size > 1:
+            chunk = chunk.take(_survivors(overlap(chunk, chunk) > threshold))
+        kept = np.concatenate([kept, chunk])
     return kept[:limit].astype(np.int32)
 
 
@@ -92,6 +118,7 @@ def _select_softly(
         _, box = heapq.heappop(queue)
         before = scores[box]
         overlaps = overlap(np.array(kept[compared[box] :], int), np.array([box]))[::-1, 0]
+        overlaps = np.fmax(overlaps, 0)
         decays = np.exp(-0.5 / sigma * overlaps * overlaps).astype(scores.dtype)
         scores[box], compared[box] = np.cumprod(np.append(before, decays))[-1], len(kept)
         if scores[box] == before:
@@ -103,10 +130,10 @@ def _select_softly(
 
 def _overlap_of(boxes: Array, scores: Array) -> Overlap:
     require_rank(scores, 1, "scores")
-    require(
-        boxes.shape == (scores.size, 4),
-        f"boxes must have shape [{scores.size}, 4] to match scores, got {list(boxes.shape)}",
-    )
+    if boxes.shape != (scores.size, 4):
+        raise InvalidArgumentError.of(
+            f"boxes must have shape [{scores.size}, 4] to match scores, got {list(boxes.shape)}"
+        )
     return _intersection_over_union(boxes)
 
 

@@ -10,6 +10,7 @@ import struct
 
 import numpy as np
 
+from gpusess.errors import InvalidArgumentError
 from gpusess.ops.arguments import require, require_rank
 from gpusess.ops.registry import host_op
 from gpusess.primitives import Array
@@ -23,17 +24,17 @@ _FULL_SCALE = 1 << 15
 _ALL = -1
 
 
-def _chunks(wav: bytes) -> dict[bytes, bytes]:
+def _chunks(wav: bytes) -> dict[bytes, memoryview]:
     require(wav[:4] == b"RIFF" and wav[8:12] == b"WAVE", "the data lacks the header of a WAV file")
-    chunks: dict[bytes, bytes] = {}
+    chunks: dict[bytes, memoryview] = {}
     offset = 12
     while offset + _CHUNK_HEADER.size <= len(wav):
         name, size = _CHUNK_HEADER.unpack_from(wav, offset)
         offset += _CHUNK_HEADER.size
         if name in (b"fmt ", b"data"):
-            require(name not in chunks, f"the WAV file has more than one {name!r} chunk")
-            require(offset + size <= len(wav), f"the WAV file ends within its {name!r} chunk")
-            chunks[name] = wav[offset : offset + size]
+            require(name not in chunks, "the WAV file has more than one format or data chunk")
+            require(offset + size <= len(wav), "the WAV file ends within a chunk")
+            chunks[name] = memoryview(wav)[offset : offset + size]
         offset += size + size % 2
     return chunks
 
@@ -53,18 +54,23 @@ def decode(contents: Array, *, desired_channels: int, desired_samples: int) -> t
     require(b"data" in chunks, "the WAV file has no data chunk")
     fields = _FORMAT.unpack_from(chunks[b"fmt "])
     channels, rate = fields[1:3]
-    require(
-        channels > 0 and fields == _format(channels, rate),
-        f"only WAV files of 16-bit PCM can be read, but the format chunk holds {fields}",
-    )
+    if channels == 0 or fields != _format(channels, rate):
+        raise InvalidArgumentError.of(
+            f"only WAV files of 16-bit PCM can be read, but the format chunk holds {fields}"
+        )
     frames = len(chunks[b"data"]) // (channels * _SAMPLE.itemsize)
     samples = np.frombuffer(chunks[b"data"], _SAMPLE, frames * channels).reshape(frames, channels)
 
     length = frames if desired_samples == _ALL else desired_samples
     width = channels if desired_channels == _ALL else desired_channels
-    audio = np.zeros((length, width), np.float32)
-    audio[:frames] = samples[:length].take(np.arange(width), axis=1, mode="clip")
-    return audio / _FULL_SCALE, np.array(rate, np.int32)
+    samples = samples[:length]
+    if width != channels:
+        samples = samples.take(np.arange(width), axis=1, mode="clip")
+    audio = samples.astype(np.float32)
+    audio *= 1 / _FULL_SCALE
+    if length > frames:
+        audio = np.concatenate([audio, np.zeros((length - frames, width), np.float32)])
+    return audio, np.array(rate, np.int32)
 
 
 def _chunk(name: bytes, body: bytes) -> bytes:

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpusess.dtypes import is_float
 from gpusess.errors import InvalidArgumentError
-from gpusess.ops.arguments import require, require_rank
+from gpusess.ops.arguments import require
 from gpusess.primitives import Array, Value
 
 Sparse = tuple[Array, Array, Array]  # Indices, values and dense shape.
@@ -27,9 +27,8 @@ def require_sparse(indices: Array | Value, values: Array | Value, shape: Array |
 
 
 def dense_shape(shape: Array) -> list[int]:
-    require_rank(shape, 1, "the dense shape")
     sizes: list[int] = shape.tolist()
-    if min(sizes, default=0) < 0 or math.prod(sizes) > _MOST_ELEMENTS:
+    if shape.ndim != 1 or (sizes and min(sizes) < 0) or math.prod(sizes) > _MOST_ELEMENTS:
         raise InvalidArgumentError.of(f"{sizes} is not a valid dense shape")
     return sizes
 
@@ -49,7 +48,7 @@ def require_inside(indices: Array, shape: Array) -> None:
 
 def require_ordered(indices: Array, positions: Array) -> None:
     """The entries, whose row-major positions are given, ascend strictly."""
-    if (positions[1:] <= positions[:-1]).any():
+    if len(positions) > 1 and np.count_nonzero(positions[1:] <= positions[:-1]):
         steps = np.diff(positions, prepend=-1)
         _reject_first(indices, steps < 0, "is out of order. Use `tf.sparse.reorder`")
         _reject_first(indices, steps == 0, "is repeated")
@@ -62,6 +61,15 @@ def flat_positions(indices: Array, shape: Sequence[int]) -> Array:
     return positions
 
 
+def checked_positions(indices: Array, shape: Array) -> Array:
+    """The same, for entries that have to be inside a valid shape."""
+    try:
+        return np.asarray(np.ravel_multi_index(indices.T, shape.tolist()))  # type: ignore[arg-type]
+    except (ValueError, TypeError):  # NumPy also refuses some shapes without axes or elements.
+        require_inside(indices, shape)
+        return flat_positions(indices, shape.tolist())
+
+
 def row_major_order(indices: Array) -> Array:
     """The stable order of the entries. It holds for shapes too large for flat positions too."""
     return np.lexsort(indices.T[::-1]) if indices.size else np.arange(len(indices))
@@ -69,7 +77,8 @@ def row_major_order(indices: Array) -> Array:
 
 def run_starts(keys: Array) -> Array:
     """Where each run of equal keys (numbers, or rows of them) begins."""
-    is_start = np.ones(len(keys), bool)
+    is_start = np.empty(len(keys), bool)
+    is_start[:1] = True
     differs = keys[1:] != keys[:-1]
     is_start[1:] = differs.any(1) if keys.ndim > 1 else differs
     return is_start.nonzero()[0]

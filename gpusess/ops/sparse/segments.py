@@ -6,7 +6,7 @@ import numpy as np
 
 from gpusess.errors import InvalidArgumentError
 from gpusess.ops.arguments import require, require_rank
-from gpusess.ops.array.partitioning import require_indices
+from gpusess.ops.array.partitioning import counts_up, require_indices
 from gpusess.ops.registry import NodeContext, host_op
 from gpusess.ops.sparse import coordinates
 from gpusess.primitives import Array
@@ -47,18 +47,20 @@ def sparse_segment_reduce(
     node: NodeContext,
 ) -> Array:
     _require_arguments(data, indices, segment_ids)
-    needed = int(segment_ids[-1]) + 1 if segment_ids.size else 0
+    needed = segment_ids.item(-1) + 1 if segment_ids.size else 0
     count = needed if num_segments is None else _row_count(num_segments, "num_segments")
     if not segment_ids.size:
         return np.zeros((count, *data.shape[1:]), data.dtype)
     require(needed <= count, "segment ids must be < num_segments")
-    require(segment_ids[0] >= 0, "segment ids must be >= 0")
+    require(segment_ids.item(0) >= 0, "segment ids must be >= 0")
     require_indices(indices, len(data), "indices")
     rows = data.take(indices, 0)
+    if len(rows) == count and counts_up(segment_ids):
+        return rows
     steps = segment_ids[1:] - segment_ids[:-1]
-    smallest_step = steps.min(initial=1)
+    smallest_step = steps.item(steps.argmin()) if steps.size else 1
     require(smallest_step >= 0, "segment ids are not increasing")
-    if smallest_step == 0:  # Otherwise each segment has one row, as for most categorical features.
+    if smallest_step == 0:  # Otherwise no segment has more than one row.
         starts = coordinates.run_starts(segment_ids)
         rows = np.add.reduceat(coordinates.widen(rows), starts)
         if "Sum" not in node.type:

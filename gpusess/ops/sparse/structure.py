@@ -10,7 +10,7 @@ import numpy as np
 from gpusess import primitives as p
 from gpusess.errors import InvalidArgumentError
 from gpusess.ops.arguments import require, require_rank
-from gpusess.ops.array.partitioning import require_indices, unravel
+from gpusess.ops.array.partitioning import counts_up, filled, require_indices, unravel
 from gpusess.ops.registry import host_op
 from gpusess.ops.sparse import coordinates
 from gpusess.ops.sparse.coordinates import Sparse, dense_shape, require_sparse
@@ -28,11 +28,12 @@ def sparse_to_dense(
         values = np.broadcast_to(values, len(indices))
     require_sparse(indices, values, shape)
     require_rank(default, 0, "default_value")
-    coordinates.require_inside(indices, shape)
-    positions = coordinates.flat_positions(indices, sizes)
+    positions, size = coordinates.checked_positions(indices, shape), math.prod(sizes)
     if validate_indices:
         coordinates.require_ordered(indices, positions)
-    dense = np.full(math.prod(sizes), default)
+        if len(values) == size:
+            return values.reshape(sizes)
+    dense = filled(size, default)
     dense[positions] = values
     return dense.reshape(sizes)
 
@@ -40,12 +41,13 @@ def sparse_to_dense(
 @host_op("SparseReshape")
 def sparse_reshape(indices: Array, shape: Array, new_shape: Array) -> tuple[Array, Array]:
     before = dense_shape(shape)
-    require_rank(indices, 2, "input_indices")
-    require_rank(new_shape, 1, "new_shape")
-    require(indices.shape[1] == len(before), "the indices must have the rank of the input shape")
+    if indices.shape[1:] != shape.shape or new_shape.ndim != 1:
+        raise InvalidArgumentError.of(
+            "the indices and the two shapes must have shapes [N, R], [R] and [S], got "
+            f"{list(indices.shape)}, {list(shape.shape)} and {list(new_shape.shape)}"
+        )
     after = new_shape.tolist()
-    known = math.prod(size for size in after if size != -1)
-    if after.count(-1) == 1 and known > 0:
+    if after.count(-1) == 1 and (known := -math.prod(after)) > 0:
         after[after.index(-1)] = math.prod(before) // known
     if after == before:
         return indices, shape
@@ -74,10 +76,12 @@ def fill_empty_rows(
     require_rank(default, 0, "default_value")
     require(row_count >= 0, "the number of rows must not be negative")
     rows = indices[:, 0]
+    if len(rows) == row_count and counts_up(rows):
+        return indices, values, np.zeros(row_count, bool), rows
     require_indices(rows, row_count, "rows")
-    is_empty = np.bincount(rows, minlength=row_count) == 0
+    is_empty = np.logical_not(np.bincount(rows, minlength=row_count))
     empty_rows = is_empty.nonzero()[0]
-    if not empty_rows.size and (rows[:-1] <= rows[1:]).all():
+    if not empty_rows.size and not np.count_nonzero(rows[:-1] > rows[1:]):
         return indices, values, is_empty, np.arange(len(rows), dtype=np.int64)
     total = len(rows) + len(empty_rows)
     places = np.empty(total, np.int64)
@@ -86,7 +90,7 @@ def fill_empty_rows(
     filled_indices = np.zeros((total, indices.shape[1]), np.int64)
     filled_indices[old_places] = indices
     filled_indices[new_places, 0] = empty_rows
-    filled_values = np.full(total, default)
+    filled_values = filled(total, default)
     filled_values[old_places] = values
     return filled_indices, filled_values, is_empty, old_places
 
@@ -97,7 +101,7 @@ def sparse_fill_empty_rows(
 ) -> tuple[Array, Array, Array, Array]:
     require_sparse(indices, values, shape)
     require(shape.size, "Dense shape cannot be empty.")
-    return fill_empty_rows(indices, values, int(shape[0]), default)
+    return fill_empty_rows(indices, values, shape.item(0), default)
 
 
 @host_op("SparseFillEmptyRowsGrad", "RaggedFillEmptyRowsGrad")

@@ -34,14 +34,15 @@ class Outputs(NamedTuple):
     sparse_shapes: list[Array]
     dense_values: list[Array]
 
-    def add_sparse(self, indices: Array, values: Array, shape: Array, is_batch: bool) -> None:
+    def add_sparse(self, tensor: tuple[Array, Array, Array], is_batch: bool) -> None:
+        indices, values, shape = tensor
         self.sparse_indices.append(indices if is_batch else indices[:, 1:])
         self.sparse_values.append(values)
         self.sparse_shapes.append(shape if is_batch else shape[1:])
 
 
 def parse(message_name: str, serialized: Array) -> list[Message]:
-    require(serialized.ndim <= 1, f"serialized has shape {list(serialized.shape)}, of rank over 1")
+    require(serialized.ndim <= 1, "serialized must be a scalar or a vector")
     try:
         return list(map(message_class(message_name).FromString, elements(serialized)))
     except DecodeError:
@@ -55,25 +56,28 @@ def as_keys(keys: Array | Iterable[Array | bytes]) -> list[str]:
 
 
 def paired(keys: Sequence[str], *settings: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
-    if any(len(setting) != len(keys) for setting in settings):
-        raise InvalidArgumentError.of(f"the keys {keys} do not each have a type, shape or default")
+    for setting in settings:
+        if len(setting) != len(keys):
+            raise InvalidArgumentError.of(f"the keys {keys} lack a type, shape or default")
     return zip(keys, *settings, strict=True)
 
 
 def values_of(features: Iterable[Message | None], key: str, dtype: Dtype) -> list[Row | None]:
     """Each feature's values, or None if it is absent or of no kind."""
-    if dtype not in _KINDS:
+    wanted = _KINDS.get(dtype)
+    if wanted is None:
         raise UnimplementedError.of(f"features of type {dtype} are not supported")
-    wanted = _KINDS[dtype]
     rows: list[Row | None] = []
     for feature in features:
-        kind = None if feature is None else feature.WhichOneof("kind")
-        if kind not in (wanted, None):
-            raise InvalidArgumentError.of(
-                f"Key: {key}, Index: {len(rows)}. Data types don't match: "
-                f"expected a {wanted}, got a {kind}"
-            )
-        rows.append(getattr(feature, kind).value[:] if kind else None)
+        row = None if feature is None else getattr(feature, wanted).value[:]
+        if not row and feature is not None and (kind := feature.WhichOneof("kind")) != wanted:
+            if kind:
+                raise InvalidArgumentError.of(
+                    f"Key: {key}, Index: {len(rows)}. Data types don't match: "
+                    f"expected a {wanted}, got a {kind}"
+                )
+            row = None
+        rows.append(row)
     return rows
 
 
@@ -109,9 +113,10 @@ def _fixed_length(rows: list[Row | None], key: str, shape: Sequence[Any], defaul
         )
     if not default.size and None in rows:
         raise InvalidArgumentError.of(f"Feature: {key} is required but could not be found.")
-    filled = [elements(default) if row is None else row for row in rows]
+    fill = elements(default)
+    filled = [fill if row is None else row for row in rows]
     require_counts(filled, key, math.prod(shape))
-    return np.array(filled, default.dtype).reshape(len(rows), *shape)
+    return flattened(filled, default.dtype).reshape(len(rows), *shape)
 
 
 def _variable_length(rows: list[Row], key: str, step_shape: Sequence[Any], fill: Array) -> Array:
@@ -134,7 +139,7 @@ def sparse_and_dense(
 ) -> Outputs:
     outputs = Outputs([], [], [], [])
     for key, dtype in sparse:
-        outputs.add_sparse(*as_sparse(or_empty(_column(examples, key, dtype)), dtype), is_batch)
+        outputs.add_sparse(as_sparse(or_empty(_column(examples, key, dtype)), dtype), is_batch)
     for key, shape, default in dense:
         dims, rows = shape.dims, _column(examples, key, default.dtype)
         if dims is None or None in dims[1:]:

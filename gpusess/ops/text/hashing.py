@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpusess.ops.arguments import require
+from gpusess.ops.array.partitioning import FEW
 from gpusess.ops.registry import host_op
 from gpusess.ops.text.arrays import each, scalar
 from gpusess.primitives import Array
@@ -72,7 +73,9 @@ def sip_hash(key: tuple[int, int], data: bytes) -> int:
 
 def _buckets(function: Callable[[bytes], int], strings: Array, count: int) -> Array:
     require(count >= 1, f"num_buckets must be positive, got {count}")
-    return each(lambda text: function(text) % count, strings, np.int64)
+    if strings.size <= FEW:
+        return each(lambda text: function(text) % count, strings, np.int64)
+    return (each(function, strings, np.uint64) % np.uint64(count)).view(np.int64)
 
 
 @host_op("StringToHashBucketFast")

@@ -49,7 +49,7 @@ class _Batch:
         """The tensors of the feature lists, and the number of steps in each dense one."""
         outputs, lengths = Outputs([], [], [], []), []
         for key, dtype in sparse:
-            outputs.add_sparse(*self._sparse(key, dtype), self.is_batch)
+            outputs.add_sparse(self._sparse(key, dtype), self.is_batch)
         for key, dtype, shape in dense:
             require(
                 key in may_be_missing or all(key in lists for lists in self._lists),
@@ -62,11 +62,11 @@ class _Batch:
 
     def _sparse(self, key: str, dtype: Dtype) -> tuple[Array, Array, Array]:
         steps, rows = self._steps(key, dtype)
-        indices, values, (_, width) = as_sparse(rows, dtype)
+        indices, values, matrix_shape = as_sparse(rows, dtype)
         # Number the steps within their examples, as the values are numbered within their steps.
         step_indices, _, shape = as_sparse([range(len(x)) for x in steps], np.int64)
-        indices = np.column_stack([step_indices[indices[:, 0]], indices[:, 1]])
-        return indices, values, np.append(shape, width)
+        indices = np.concatenate([step_indices.take(indices[:, 0], 0), indices[:, 1:]], 1)
+        return indices, values, np.concatenate([shape, matrix_shape[1:]])
 
     def _dense(self, key: str, dtype: Dtype, shape: TensorShape) -> tuple[Array, Array]:
         require(shape.is_fully_defined(), f"the shape of {key} is {shape}, which is not known")

@@ -73,9 +73,10 @@ class Table(Resource):
                 f"Expected shape {list(self.value_shape)} or {list(shape)} for the default value, "
                 f"got {list(default.shape)}"
             )
-        defaults = itertools.cycle(_entries(default, self.value_shape))
-        found = list(map(self.entries.get, listed, defaults))
-        return np.array(found, self.value_dtype).reshape(shape)
+        found = map(self.entries.get, listed, itertools.cycle(_entries(default, self.value_shape)))
+        if self.value_shape:
+            return np.array(list(found), self.value_dtype).reshape(shape)
+        return np.fromiter(found, self.value_dtype, len(listed)).reshape(shape)
 
     def insert(self, keys: Array, values: Array) -> None:
         with self.lock:
