@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from gpusess_gpu.arena import Arena
 from gpusess_gpu.codegen.lowering import is_moving, lower
 from gpusess_gpu.codegen.nests import LibraryCall
 from gpusess_gpu.codegen.render import Address, render
-from gpusess_gpu.codegen.schedule import accesses_of, lay_out, schedule
+from gpusess_gpu.codegen.schedule import accesses_of, lay_out, nests_of, schedule
 from gpusess_gpu.codegen.threads import THREADS
 
 if TYPE_CHECKING:
@@ -52,7 +52,8 @@ class Code:
     """The launches of a function, and the weights that they read."""
 
     def __init__(self, device: GpuDevice, function: Function) -> None:
-        waves = schedule(lower(function, device.libraries))
+        served = lower(function, device.libraries)
+        waves = schedule(served)
         self.arena = Arena(function, lay_out(waves))
         units = [unit for wave in waves for unit in wave]
         moving = functools.partial(is_moving, function)
@@ -72,11 +73,29 @@ class Code:
             for buffer, _ in accesses_of(wave)
             if buffer.value is not None
         }
+        self._function = function
+        self._served = [
+            [served[task] for task in ([x] if isinstance(x, LibraryCall) else nests_of(x))]
+            for x in units
+        ]
         graph_bytes = _GRAPH_BYTES_PER_NODE * (len(units) + 2)
         self.replay_bytes = self.arena.nbytes + self.arena.download_end + graph_bytes
         self.captures_left = _CAPTURE_ATTEMPTS
 
-    def locate(self, address: Address, base: int) -> np.uint64:
+    def labels(self) -> Iterator[tuple[str, str]]:
+        """For each node in order, the graph's node that it mainly serves, and what it does."""
+        origins = self._function.all_origins()
+        for kernels in self._served:
+            main = next((kernel for kernel in kernels if kernel.anchor), kernels[0]).value
+            descriptions = dict.fromkeys(kernel.describe() for kernel in kernels)
+            yield origins.get(main, "") if main is not None else "", "; ".join(descriptions)
+
+    def enqueue(self, node: _Node, base: int, stream: Any) -> None:
+        """Queue a node's work on the arena at `base`."""
+        values = [self._locate(x, base) if type(x) is Address else x for x in node.arguments]
+        node.enqueue(stream, values)
+
+    def _locate(self, address: Address, base: int) -> np.uint64:
         buffer: Buffer = address.buffer
         if buffer.kind == "constant":
             start = self._weights[buffer].data.ptr

@@ -16,6 +16,7 @@ from cupy.cuda import runtime
 from gpusess.backend import Device, Program, SessionOptions
 from gpusess.compiler.function import Function
 from gpusess.primitives import Array, Dtype, Shape, Value
+from gpusess.primitives.fourier import FOURIER
 from gpusess.primitives.value import compute
 from gpusess_gpu import forking, modules, native
 from gpusess_gpu.codegen import rewrites
@@ -131,6 +132,8 @@ class GpuDevice(Device):
     def evaluates(self, value: Value) -> bool:
         dtypes = [x.dtype for x in (value, *value.inputs)]
         is_supported = all(has_c_type(x) and x.name != "bfloat16" for x in dtypes)
+        if value.primitive is FOURIER and not _has_cufft():
+            return False
         return is_supported and super().evaluates(value)
 
     # Compiler
@@ -144,7 +147,7 @@ class GpuDevice(Device):
     def generate(self, function: Function) -> Program:
         program = GpuProgram(self, function)
         self.programs.add(program)
-        return Program(program.run)
+        return Program(program.run, profile=program.profile)
 
     def compile(self, function: Function) -> Program:
         with self.context.current():
@@ -155,6 +158,11 @@ class GpuDevice(Device):
 def _properties(ordinal: int) -> tuple[str, int, int, int]:
     found = runtime.getDeviceProperties(ordinal)
     return found["name"].decode(), found["major"], found["minor"], found["totalGlobalMem"]
+
+
+@functools.cache
+def _has_cufft() -> bool:
+    return bool(native.start("cufft", lambda library: True))
 
 
 class _Libraries:

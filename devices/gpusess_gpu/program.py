@@ -7,6 +7,7 @@ import threading
 import weakref
 from typing import TYPE_CHECKING, Any
 
+from gpusess.backend import KernelTime
 from gpusess.compiler.function import Function
 from gpusess.errors import CancelledError
 from gpusess_gpu import forking
@@ -45,6 +46,11 @@ class GpuProgram:
         if self._code is not None:
             self.idle.append(replay)
         return results
+
+    def profile(self, *arrays: Any) -> list[KernelTime]:
+        replay = self._new_replay()
+        times = zip(replay.code.labels(), replay.profile(arrays), strict=True)
+        return [KernelTime(*label, seconds) for label, seconds in times]
 
     def _new_replay(self) -> Replay:
         code = self._code

@@ -15,7 +15,6 @@ from cupy.cuda import runtime
 
 from gpusess_gpu.arena import ADDRESS_BYTES, Slot
 from gpusess_gpu.code import Code
-from gpusess_gpu.codegen.render import Address
 from gpusess_gpu.context import CUDA_ERRORS, Context, copy, order, pinned_bytes
 from gpusess_gpu.native import LibraryError
 
@@ -31,7 +30,7 @@ class Replay:
     """
 
     def __init__(self, code: Code, context: Context, enqueuing: threading.Lock) -> None:
-        self._code = code
+        self.code = code
         self._context = context
         self._enqueuing = enqueuing
         arena = code.arena
@@ -66,8 +65,20 @@ class Replay:
             stream.synchronize()
         return tuple([image.copy() for image in self._outputs])
 
+    def profile(self, arrays: Sequence[Any]) -> list[float]:
+        """The seconds of each node, launched on its own, which adds the cost of a launch."""
+        with self._context.finishing() as stream:
+            arrays = [self._context.contiguous(array) for array in arrays]
+            _outputs = self.run(arrays)  # The arena and its table now hold all that the nodes need.
+            marks = [stream.record(cupy.cuda.Event())]
+            with self._enqueuing:
+                for node in itertools.chain.from_iterable(self.code.waves):
+                    self.code.enqueue(node, self._memory.ptr, stream)
+                    marks.append(stream.record(cupy.cuda.Event()))
+        return [cupy.cuda.get_elapsed_time(*ends) / 1000 for ends in itertools.pairwise(marks)]
+
     def _run_with_arrays_in_place(self, arrays: Sequence[Any], stream: Any) -> tuple[Any, ...]:
-        arena, base = self._code.arena, self._memory.ptr
+        arena, base = self.code.arena, self._memory.ptr
         self._context.follow_caller()
         in_use = []
         try:
@@ -103,7 +114,7 @@ class Replay:
         return np.empty(slot.shape, slot.dtype) if slot.route == "direct" else None
 
     def _launch(self, stream: Any) -> None:
-        if self._graph is None and self._code.captures_left > 0:
+        if self._graph is None and self.code.captures_left > 0:
             self._capture()
         if self._graph is not None:
             self._graph.launch(stream)
@@ -113,17 +124,15 @@ class Replay:
 
     def _enqueue(self, streams: Sequence[Any]) -> None:
         """The nodes of a wave go to different streams, which fork from the first and rejoin it."""
-        code, main = self._code, streams[0]
+        code, main = self.code, streams[0]
         arena, base, image = code.arena, self._memory.ptr, self._image.ctypes.data
         copy(base, image, arena.upload_end, main)
         for wave in code.waves:
             branches = streams[1 : len(wave)]
             for branch in branches:
                 order(main, before=branch)
-            for (enqueue, arguments), stream in zip(wave, itertools.cycle(streams)):
-                enqueue(
-                    stream, [code.locate(x, base) if type(x) is Address else x for x in arguments]
-                )
+            for node, stream in zip(wave, itertools.cycle(streams)):
+                code.enqueue(node, base, stream)
             for branch in branches:
                 order(branch, before=main)
         start = arena.upload_end
@@ -131,7 +140,7 @@ class Replay:
 
     def _capture(self) -> None:
         # Streams of its own leave nothing behind if the capture fails.
-        width = min(max(map(len, self._code.waves), default=1), _MOST_BRANCHES)
+        width = min(max(map(len, self.code.waves), default=1), _MOST_BRANCHES)
         streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(width)]
         try:
             with self._enqueuing:
@@ -145,5 +154,5 @@ class Replay:
                     raise
                 self._graph = streams[0].end_capture()
         except (*CUDA_ERRORS, LibraryError) as error:
-            self._code.captures_left -= 1
+            self.code.captures_left -= 1
             _logger.info("Running without a CUDA graph, since capturing one failed: %s", error)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from gpusess import dtypes
 from gpusess.backend import Device, DeviceSpec
@@ -15,7 +15,8 @@ from gpusess.formats.schema import Message
 from gpusess.graph.graph import Graph
 from gpusess.graph.scopes import COLOCATION_PREFIX
 from gpusess.runtime.flatten import FlatGraph
-from gpusess.runtime.nodes import Kind, Node, Port
+from gpusess.runtime.islands import cheap_islands
+from gpusess.runtime.nodes import Kind, Manner, Node, Port
 
 _logger = logging.getLogger("gpusess")
 
@@ -55,6 +56,8 @@ class Placer:
             else:
                 node.device, node.placed_because = self._choose(node, group)
                 chosen[group[0]] = node.device
+        if len(self.devices.devices) > 1:
+            self._recall_cheap_islands(order, groups, flat.fetches if keep_on_device else ())
         if self._config.log_device_placement:
             for node in order:
                 if node.signature and node.device:
@@ -62,6 +65,16 @@ class Placer:
                     _logger.info("%s", line)
                     print(line, file=sys.stderr)  # The user asked, so no handler should be needed.
         return flat if len(self.devices.devices) == 1 else self._with_copies(flat, keep_on_device)
+
+    def _recall_cheap_islands(
+        self, order: Sequence[Node], groups: Container[Node], kept: Iterable[Port]
+    ) -> None:
+        on_host = {x for x in order if _needs_host(x) or _is_run_by_script(x)}
+        staying = {x for x in order if x.requested_device or x in groups}
+        staying.update(port.node for port in kept)
+        for island in cheap_islands(order, on_host, staying):
+            for node in island:
+                node.device, node.placed_because = self.devices.host, "not worth the copies"
 
     def _choose(self, node: Node, group: Sequence[Node]) -> tuple[Device, str]:
         """A device, and the reason for it."""
@@ -72,6 +85,8 @@ class Placer:
             allowed = [device for device in allowed if device.device_type == "CPU"]
         for member in group:
             allowed = self._candidates(member, allowed)
+        if reason == "preferred device" and any(map(_is_run_by_script, group)):
+            return self.devices.host, "its sizes depend on data, or it serves only host ops"
         if node.kind not in _COMPUTING and len(group) == 1:  # Passing a tensor on costs nothing.
             for port in node.inputs:
                 if port.node.device in allowed and port.node.kind is not Kind.CONSTANT:
@@ -144,6 +159,11 @@ def _needs_host(node: Node) -> bool:
     used = [*node.dtypes, *(port.dtype for port in node.inputs if port.node.dtypes)]
     is_anywhere = node.lowering and node.lowering.anywhere
     return not is_anywhere and any(dtype.base_dtype is dtypes.string for dtype in used)
+
+
+def _is_run_by_script(node: Node) -> bool:
+    """On a device it would need a program for each size, or a copy there and back."""
+    return node.manner in (Manner.EAGER, Manner.FLEXIBLE)
 
 
 def _is_shape_arithmetic(node: Node, known: set[Node]) -> bool:

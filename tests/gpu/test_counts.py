@@ -10,7 +10,7 @@ from benchmarks.gpu import models
 from benchmarks.gpu.with_gpusess import graph_of
 from gpusess import primitives as p
 from gpusess.graph.building import op
-from tests.gpu.harness import assert_close, normal, run
+from tests.gpu.harness import assert_close, function_of, normal, run
 
 pytestmark = pytest.mark.gpu
 
@@ -115,3 +115,12 @@ def test_a_training_step_keeps_variables_and_random_numbers_on_the_device(standi
     assert mean == pytest.approx(-6 * 0.5, abs=0.05)
     assert (used.graph_launches, used.kernel_launches, used.syncs, used.allocations) == (1, 0, 1, 0)
     assert (used.h2d_bytes, used.d2h_bytes, used.d2d_bytes) == (256, 0, 0)  # The address table.
+
+
+def test_a_profile_lists_each_launch(gpu):
+    a = normal(100, 100)
+    program = gpu.compile(function_of(lambda a: p.exp(p.matmul(p.matmul(a, a), a)), [a]))
+    first, second = program.profile(a)
+    assert ("exp" in first.kernel, "exp" in second.kernel) == (False, True)
+    assert "contract" in first.kernel
+    assert first.seconds > 0

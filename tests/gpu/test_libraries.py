@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from gpusess import primitives as p
+from gpusess.primitives.fourier import fourier
 from gpusess_gpu import native
 from gpusess_gpu.codegen.libraries import Convolution, Gemm, Matrix
-from tests.gpu.harness import assert_close, convolved, normal, run
+from tests.gpu.harness import assert_close, convolved, function_of, normal, run
 from tests.gpu.test_kernels import CONVOLUTIONS
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("libraries_for_everything")]
@@ -149,3 +150,10 @@ def test_float16_reaches_the_libraries_unwidened(gpu, standin):
         run(gpu, p.matmul, a, a)
         run_residual_block(gpu, dtype=np.float16)
     assert (used.gemms, used.convolutions, used.graph_kernels) == (2, 2, 0)
+
+
+def test_a_fourier_transform_of_a_large_prime_length_needs_no_cufft(gpu, monkeypatch):
+    monkeypatch.setattr("gpusess_gpu.device._has_cufft", lambda: False)
+    x = normal(521)
+    (got,) = gpu.compile(function_of(lambda x: fourier("rfft", x + x, x.shape), [x])).run(x)
+    assert_close(got, np.fft.rfft(x + x))

@@ -58,12 +58,14 @@ def is_moving(function: Function, buffer: Buffer) -> bool:
     return buffer.kind in on_host and not on_host[buffer.kind][buffer.place]
 
 
-def lower(function: Function, libraries: Libraries) -> list[Task]:
-    """The tasks, each after those that write what it reads."""
+def lower(function: Function, libraries: Libraries) -> dict[Task, Kernel]:
+    """The tasks, each after those that write what it reads, and the kernel that each serves."""
     lowering = _Lowering(function, libraries)
+    served: dict[Task, Kernel] = {}
     for kernel in fuse(function, takes_epilogue=lambda value: True):
         lowering.add(kernel)
-    return lowering.tasks
+        served |= dict.fromkeys(lowering.tasks[len(served) :], kernel)
+    return served
 
 
 class _Lowering:

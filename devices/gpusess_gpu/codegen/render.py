@@ -23,7 +23,7 @@ from gpusess.primitives.value import Dtype
 from gpusess_gpu.codegen import threads
 from gpusess_gpu.codegen.expressions import c_type, combination, converted, operation, widened
 from gpusess_gpu.codegen.nests import Axes, Fold, Guard, Nest, Routine
-from gpusess_gpu.codegen.schedule import Chain, Launch
+from gpusess_gpu.codegen.schedule import Chain, Launch, nests_of
 from gpusess_gpu.codegen.threads import THREADS
 
 # The C variables of a loop body, each with the axes that it counts through in row-major order.
@@ -58,7 +58,7 @@ def prelude() -> str:
 
 
 def render(launch: Launch, is_moving: Callable[[Buffer], bool]) -> Source:
-    nests = [nest for chain in launch for nest in chain.nests]
+    nests = nests_of(launch)
     sizes = [nest.size * 2 for nest in nests] + [nest.count for nest in nests]
     sizes += [access.buffer.size for nest in nests for access in (nest.store, *nest.reads())]
     writer = _Writer(np.dtype(np.int32 if max(sizes) < _INT32_REACH else np.int64), is_moving)

@@ -12,7 +12,7 @@ import itertools
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -110,7 +110,7 @@ def _joined(chains: Sequence[Chain], nest: Nest) -> Chain | None:
     return joined if joined.time <= apart else None
 
 
-def _chains_by_wave(tasks: Sequence[Task]) -> dict[Chain | LibraryCall, int]:
+def _chains_by_wave(tasks: Collection[Task]) -> dict[Chain | LibraryCall, int]:
     """A task goes into the wave after its last producer's, or joins the producers in that wave."""
     writers: dict[Buffer, list[Task]] = defaultdict(list)
     home: dict[Task, Chain | LibraryCall] = {}
@@ -144,7 +144,7 @@ def _chains_by_wave(tasks: Sequence[Task]) -> dict[Chain | LibraryCall, int]:
     return waves | {source: wave - 1 for source, wave in needed_by.items()}
 
 
-def _nests_of(launch: Launch) -> list[Nest]:
+def nests_of(launch: Launch) -> list[Nest]:
     return [nest for chain in launch for nest in chain.nests]
 
 
@@ -157,7 +157,7 @@ def _packed(units: Sequence[Chain | LibraryCall]) -> Wave:
             wave.append(unit)
         elif unit.blocks > 2 * FULL_DEVICE:
             wave.append([unit])
-        elif small and _fits_one_launch(_nests_of([*small, unit])):
+        elif small and _fits_one_launch(nests_of([*small, unit])):
             small.append(unit)
         else:
             small = [unit]
@@ -165,7 +165,7 @@ def _packed(units: Sequence[Chain | LibraryCall]) -> Wave:
     return wave
 
 
-def schedule(tasks: Sequence[Task]) -> list[Wave]:
+def schedule(tasks: Collection[Task]) -> list[Wave]:
     units: dict[int, list[Chain | LibraryCall]] = defaultdict(list)
     for unit, wave in _chains_by_wave(tasks).items():
         units[wave].append(unit)
@@ -177,7 +177,7 @@ def accesses_of(wave: Wave) -> Iterator[Access]:
         if isinstance(unit, LibraryCall):
             yield from (*unit.operands, unit.store, Access(unit.workspace, unit.store.layout))
         else:
-            for nest in _nests_of(unit):
+            for nest in nests_of(unit):
                 yield from (*nest.reads(), nest.store)
 
 
