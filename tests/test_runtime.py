@@ -149,10 +149,12 @@ def test_a_table_is_filled_from_a_file_once(backend, tmp_path):
     path = tmp_path / "vocabulary.txt"
     path.write_bytes(b"cat\t7\r\ndog\t-2\nowl\t5")
     net = Net()
+    filename = net.placeholder("string")
+    feeds = {filename: str(path)}
 
     def looked_up(**columns):
         table = net.op("HashTableV2", key_dtype="string", value_dtype="int64")
-        fill = net.op("InitializeTableFromTextFileV2", table, str(path), **columns)
+        fill = net.op("InitializeTableFromTextFileV2", table, filename, **columns)
         return net.op(
             "LookupTableFindV2", table, ("owl", "dog", "cat\t7"), np.int64(-1), after=[fill]
         )
@@ -162,7 +164,8 @@ def test_a_table_is_filled_from_a_file_once(backend, tmp_path):
     too_few = looked_up(key_index=0, value_index=1, vocab_size=4)
     run = net.runner(backend)
     with pytest.raises(errors.InvalidArgumentError, match="vocab_size"):
-        run(too_few)
+        run(too_few, feeds)
     for _ in range(2):
-        assert [x.tolist() for x in run([fields, lines])] == [[-1, -2, -1], [-1, -1, 10]]
+        found = run([fields, lines], feeds)
+        assert [x.tolist() for x in found] == [[-1, -2, -1], [-1, -1, 10]]
         path.unlink(missing_ok=True)

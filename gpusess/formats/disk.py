@@ -40,10 +40,14 @@ def errors_naming(path: PathLike) -> Iterator[None]:
         raise kind.of(f"{os.fsdecode(path)!r}: {error.strerror or error}") from None
 
 
+def temporary_name(path: str) -> str:
+    return f"{path}.tempstate{secrets.token_hex(8)}"
+
+
 @contextlib.contextmanager
 def temporary_beside(path: str) -> Iterator[str]:
     """A free name from which a file can be renamed to `path`. What is left there is removed."""
-    temporary = Path(f"{path}.tempstate{secrets.token_hex(8)}")
+    temporary = Path(temporary_name(path))
     with errors_naming(path):
         temporary.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -1,13 +1,24 @@
-"""Which files a graph may use."""
+"""Which files a graph may use: at any time, and in one run. `ops.file_access` enforces it."""
 
 from __future__ import annotations
 
+import contextlib
 import os
+from collections.abc import Collection, Iterator, Sequence
+from contextvars import ContextVar
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpusess.errors import PermissionDeniedError
-from gpusess.formats import checkpoint
-from gpusess.formats.disk import PathLike
+
+if TYPE_CHECKING:
+    from gpusess.formats.disk import PathLike
+
+RESTORING_OPS = frozenset({"Restore", "RestoreSlice", "RestoreV2"})
+FILE_OPS = RESTORING_OPS | {
+    *("Save", "SaveSlices", "SaveV2", "MergeV2Checkpoints"),
+    *("ReadFile", "InitializeTableFromTextFile", "InitializeTableFromTextFileV2"),
+}
 
 
 class FileRules:
@@ -53,7 +64,34 @@ class FileRules:
 
     def require_readable_checkpoint(self, prefix: str) -> None:
         """For a prefix that a loader found, before it feeds that as if the caller had."""
+        from gpusess.formats import checkpoint  # Too slow to import along with every graph.
+
         self.require_readable(prefix, *checkpoint.files_of(prefix))
+
+
+class Permit(NamedTuple):
+    """fed:          String tensors. The file or checkpoint that an element names may be read.
+    destinations: The prefixes that a checkpoint may be saved to.
+    own_nodes:    The nodes that the caller built, which may use any path.
+    """
+
+    rules: FileRules
+    fed: Sequence[Any] = ()
+    destinations: Sequence[str] = ()
+    own_nodes: Collection[str] = ()
+
+
+_NOTHING = Permit(FileRules())
+current_permit = ContextVar("permit", default=_NOTHING)
+
+
+@contextlib.contextmanager
+def permitted(permit: Permit) -> Iterator[None]:
+    token = current_permit.set(permit)
+    try:
+        yield
+    finally:
+        current_permit.reset(token)
 
 
 def _resolved(path: PathLike) -> Path:

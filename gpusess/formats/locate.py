@@ -14,7 +14,6 @@ from gpusess.formats.files import Kind, MissingModelError
 from gpusess.formats.schema import Message
 
 _CHECKPOINT_SUFFIX = re.compile(r"(\.index|(\.data)?-\d{5}-of-\d{5})$")
-_V1_SHARDS = "-?????-of-?????"
 
 
 class FoundModel(NamedTuple):
@@ -60,7 +59,7 @@ def _read(path: str, weights: str | None = None) -> FoundModel:
 
 
 def _weights(prefix: str) -> str | None:
-    return next(filter(checkpoint.exists, [prefix, prefix + _V1_SHARDS]), None)
+    return next(filter(checkpoint.exists, [prefix, prefix + checkpoint.V1_SHARDS]), None)
 
 
 def _read_checkpoint(prefix: str) -> FoundModel:

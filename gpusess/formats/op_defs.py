@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gpusess.dtypes import DType, as_dtype
-from gpusess.errors import InvalidArgumentError
+from gpusess.errors import InvalidArgumentError, UnimplementedError
 from gpusess.formats import attrs as attr_values
 from gpusess.formats import schema
 from gpusess.formats.schema import Message
@@ -16,6 +16,10 @@ from gpusess.limits import MAX_LIST_LENGTH
 
 class BadAttributeError(InvalidArgumentError, ValueError):
     """TensorFlow raises ValueError for this in an import, and InvalidArgumentError in a run."""
+
+
+class UnsupportedTypeError(UnimplementedError, TypeError):
+    """An attribute names a dtype that gpusess lacks."""
 
 
 class Argument(NamedTuple):
@@ -85,12 +89,19 @@ class OpSignature:
         result: list[DType] = []
         for argument in arguments:
             if argument.type_list_attr:
-                found = [as_dtype(t) for t in self.attr(attrs, argument.type_list_attr).list.type]
+                found = [_dtype(t) for t in self.attr(attrs, argument.type_list_attr).list.type]
             else:
-                found = [as_dtype(argument.type or self.attr(attrs, argument.type_attr).type)]
+                found = [_dtype(argument.type or self.attr(attrs, argument.type_attr).type)]
                 found *= self.count(attrs, argument)
             result += [dtype.as_ref for dtype in found] if argument.is_ref else found
         return result
+
+
+def _dtype(number: int) -> DType:
+    try:
+        return as_dtype(number)
+    except TypeError as error:
+        raise UnsupportedTypeError.of(str(error)) from None
 
 
 def _argument(definition: Message) -> Argument:

@@ -14,6 +14,7 @@ from gpusess.dtypes import DType, as_dtype
 from gpusess.errors import NotFoundError
 from gpusess.formats import attrs as attr_values
 from gpusess.formats import tensor_proto
+from gpusess.formats.file_rules import FILE_OPS
 from gpusess.formats.op_defs import Argument, OpSignature
 from gpusess.formats.schema import Message, NodeDef, TensorProto
 from gpusess.graph import shapes
@@ -72,6 +73,8 @@ def apply_op(
         if check_shapes:
             shapes.infer(operation, must_fit=True)
         graph.add_operations([operation])
+        if op_type in FILE_OPS:
+            graph.files.own_nodes.add(operation.name)
     return operation
 
 

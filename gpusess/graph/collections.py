@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import abc
 import re
-import threading
 from collections.abc import Hashable, Iterable
 from typing import Any
+
+from gpusess.locks import fork_safe_lock
 
 
 class GraphKeys:
@@ -54,7 +55,7 @@ class Collections(abc.ABC):
     """The part of `Graph` that keeps collections. They are ordered, and may hold duplicates."""
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()  # Held while the graph changes.
+        self.lock = fork_safe_lock()  # Held while the graph changes.
         self._collections: dict[Hashable, list[Any]] = {}
 
     @abc.abstractmethod

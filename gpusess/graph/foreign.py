@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from typing import Any
 
@@ -10,9 +9,10 @@ from gpusess.formats import schema
 from gpusess.graph.graph import Graph
 from gpusess.graph.importer import extend
 from gpusess.graph.operation import Operation, Tensor
+from gpusess.locks import fork_safe_lock
 
 _mirrors: weakref.WeakKeyDictionary[Any, Mirror] = weakref.WeakKeyDictionary()
-_mirrors_lock = threading.Lock()
+_mirrors_lock = fork_safe_lock()
 
 
 class Mirror(Graph):

@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from gpusess.formats.attrs import shape_proto
+from gpusess.formats.file_rules import FileRules
 from gpusess.formats.op_defs import OpSignature, find_signature
 from gpusess.formats.schema import GraphDef, Message
 from gpusess.graph import shapes
@@ -32,6 +33,7 @@ class Graph(Collections):
     def __init__(self) -> None:
         super().__init__()
         self.scopes = Scopes()
+        self.files = FileRules()
         self.seed: int | None = None
         self.next_op_seed = itertools.count().__next__
         self.finalized = False

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from gpusess import dtypes
 from gpusess.backend.device_spec import DeviceSpec
+from gpusess.errors import printable
 from gpusess.formats import schema
 from gpusess.formats.op_defs import OpSignature
 from gpusess.formats.schema import Message
@@ -17,6 +18,7 @@ from gpusess.graph.names import UNBOUND_PREFIX, tensor_name
 from gpusess.graph.operation import Operation, Tensor
 from gpusess.graph.scopes import COLOCATION_PREFIX as COLOCATION_PREFIX
 from gpusess.graph.variables import Variable
+from gpusess.limits import MAX_IMPORTED_TENSORS
 
 
 def import_graph_def(
@@ -118,7 +120,7 @@ class Importer:
         self._known_dtypes: dict[object, _Dtypes | None] = {}
         producer, nodes = graph_def.versions.producer, list(graph_def.node)
         names = [node.name for node in nodes]
-        taken = set(names)
+        taken, tensor_count = set(names), 0
         for name, node in zip(names, nodes, strict=True):
             if name in self.operations:
                 raise ValueError(f"Node {name!r} is not unique")
@@ -131,7 +133,10 @@ class Importer:
             try:
                 self.operations[name] = self._operation(node, producer)
             except ValueError as error:
-                raise ValueError(f"Node {name!r} ({node.op}): {error}") from None
+                raise ValueError(f"Node {name!r} ({printable(node.op)}): {error}") from None
+            tensor_count += len(self.operations[name].outputs)
+            if tensor_count > MAX_IMPORTED_TENSORS:
+                raise ValueError(f"At {name!r} the graph has over {MAX_IMPORTED_TENSORS:,} tensors")
 
     def _operation(self, node: Message, producer: int) -> Operation:
         DeviceSpec.from_string(node.device)
@@ -177,7 +182,7 @@ class Importer:
             try:
                 self._connect(operation, replacements)
             except ValueError as error:
-                raise ValueError(f"Node {name!r} ({operation.type}): {error}") from None
+                raise ValueError(f"Node {name!r} ({printable(operation.type)}): {error}") from None
         self._refuse_cycles()
         if after:
             self._order_after([self.graph.as_operation(item) for item in after])

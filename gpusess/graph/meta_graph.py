@@ -13,7 +13,7 @@ from gpusess.graph.collections import GraphKeys
 from gpusess.graph.graph import Graph, get_default_graph
 from gpusess.graph.importer import import_owned
 from gpusess.graph.names import UNBOUND_PREFIX, is_in_scope, strip_scope, tensor_name
-from gpusess.graph.operation import Operation, Tensor
+from gpusess.graph.operation import Operation, Tensor, referenced_node
 from gpusess.graph.scopes import COLOCATION_PREFIX
 from gpusess.graph.variables import Variable
 
@@ -59,6 +59,7 @@ def import_scoped_meta_graph(
             controls = control_dependency_map, control_dependencies
             elements = import_owned(graph, graph_def, input_map, return_elements, prefix, *controls)
         scope = prefix.removesuffix("/")
+        graph.files.never_saving.update(prefix + name for name in _never_saving(meta_graph_def))
         known = len(graph.get_collection(GraphKeys.GLOBAL_VARIABLES))
         reader = CollectionReader(graph, scope)
         for key in sorted(collections):
@@ -66,6 +67,12 @@ def import_scoped_meta_graph(
                 reader.read(key, collections[key])
         added = graph.get_collection(GraphKeys.GLOBAL_VARIABLES)[known:]
     return ImportedMetaGraph(scope, {strip_scope(x.name, scope): x for x in added}, elements)
+
+
+def _never_saving(meta_graph: Message) -> list[str]:
+    """Callers use these nodes by the names that the file gives, without seeing those names."""
+    inputs = [x.name for s in meta_graph.signature_def.values() for x in s.inputs.values()]
+    return list(map(referenced_node, [*inputs, meta_graph.saver_def.restore_op_name]))
 
 
 def export_scoped_meta_graph(

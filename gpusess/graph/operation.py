@@ -54,10 +54,10 @@ class Operation:
         return tuple(self.outputs)
 
     def get_attr(self, name: str) -> Any:
+        if self.signature and name in self.signature.attr_types:
+            return attrs.decode(self.signature.attr(self.node_def.attr, name))
         if name in self.node_def.attr:
             return attrs.decode(self.node_def.attr[name])
-        if self.signature and name in self.signature.defaults:
-            return attrs.decode(self.signature.defaults[name])
         raise ValueError(f"Operation {self.name!r} has no attr named {name!r}.")
 
     def colocation_groups(self) -> list[bytes]:

@@ -1,23 +1,56 @@
-"""The gate between a graph and the file system. Every op that opens a path gets it from here."""
+"""The gate between a graph and the file system. Every op that opens a path gets it from here.
+
+A graph is data, so the paths that it computes carry no authority. That comes from the caller, as a
+`Permit` for the run. Without one, nothing can be read or written.
+"""
 
 from __future__ import annotations
 
 import os
+import re
 
-from gpusess.formats import disk
+from gpusess.errors import FailedPreconditionError, PermissionDeniedError
+from gpusess.formats import checkpoint, disk
+from gpusess.formats.file_rules import current_permit
 from gpusess.ops.arguments import require
 from gpusess.ops.registry import NodeContext, host_op
 from gpusess.primitives import Array
 
+# What TensorFlow's savers add to a prefix: a folder or a mark for unmerged parts, and a shard.
+_SAVER_SUFFIX = re.compile(r"(?:(_temp\w*)/part|\.part)?(?:-\d{5}-of-\d{5})?")
 
-def path_to_read(tensor: Array, node: NodeContext) -> str:
-    """The file, checkpoint prefix or wildcard pattern that a string tensor names."""
-    return _decode(tensor)
+
+def checkpoint_to_read(tensor: Array, node: NodeContext) -> str:
+    """The prefix or wildcard pattern that a string tensor names."""
+    prefix = _decode(tensor)
+    if not _is_given(prefix, node):
+        current_permit.get().rules.require_readable(*checkpoint.files_of(prefix))
+    return prefix
 
 
 def path_to_write(tensor: Array, node: NodeContext) -> str:
-    """The same, for a file or prefix that the op creates, replaces or deletes."""
-    return _decode(tensor)
+    """The file or prefix that the op creates, replaces or deletes."""
+    path, permit = _decode(tensor), current_permit.get()
+    if (
+        node.name in permit.own_nodes
+        or any(_belongs_to(path, prefix) for prefix in permit.destinations)
+        or permit.rules.is_writable(path)
+    ):
+        return path
+    raise PermissionDeniedError.of(
+        f"The graph may not write to {path!r}, which it was not given as a place to save. "
+        "Use Saver.save, or graph.files.allow_writing(folder) if you trust the graph."
+    )
+
+
+def _belongs_to(path: str, prefix: str) -> bool:
+    suffix = _SAVER_SUFFIX.fullmatch(path, len(prefix)) if path.startswith(prefix) else None
+    return bool(suffix) and not (suffix and suffix[1] and os.path.islink(prefix + suffix[1]))
+
+
+def _is_given(path: str, node: NodeContext) -> bool:
+    permit, encoded = current_permit.get(), os.fsencode(path)
+    return node.name in permit.own_nodes or any(encoded in x.ravel().tolist() for x in permit.fed)
 
 
 def _decode(tensor: Array) -> str:
@@ -29,6 +62,10 @@ def _decode(tensor: Array) -> str:
 
 @host_op("ReadFile", stateful=True)
 def read_file(filename: Array, *, node: NodeContext) -> bytes:
-    path = path_to_read(filename, node)
+    path = _decode(filename)
+    if not _is_given(path, node):
+        current_permit.get().rules.require_readable(path)
+    if os.path.exists(path) and not os.path.isfile(path):  # A pipe or a device may never end.
+        raise FailedPreconditionError.of(f"{path!r} is not a regular file")
     with disk.errors_naming(path), open(path, "rb") as file:
         return file.read()

@@ -6,9 +6,11 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from gpusess.errors import OpError
 from gpusess.formats import schema
 from gpusess.formats.schema import Message
 from gpusess.graph.sparse import components
+from gpusess.session import file_runs
 from gpusess.session.direct import DirectSession
 from gpusess.session.feeds import Feed, feed_tensors, feed_values
 from gpusess.session.fetches import Fetches
@@ -38,6 +40,7 @@ class Call:
         self._executor = executor = direct.executor(
             list(self._position), computed, list(self._wanted.targets), keep_on_device
         )
+        self._execute = file_runs.runner(executor, list(self._position), self._wanted.elements)
         pack, run = self._wanted.pack, self._run
         self.quick: Callable[..., Any] = lambda *values: pack(run(values))
         if self._is_plain and not self._has_nested_keys:
@@ -74,11 +77,16 @@ class Call:
         given = arrays = list(map(Feed.convert, self._feeds, values))
         if not self._is_plain:
             given = [arrays[index] for index in position.values()]
-        results: Sequence[Any]
-        if recording and recording.needs_steps:
-            results = executor.run(given, direct.poller(timeout_in_ms), recording.observe)
-        else:
-            results = executor.shortcut(*given) or executor.run(given, direct.poller(timeout_in_ms))
+        observe = recording.observe if recording and recording.needs_steps else None
+        results = None if observe else executor.shortcut(*given)
+        if not results:
+            # Closing takes variables and tables away, so what a run then comes to is not trusted.
+            try:
+                results = self._execute(given, direct.poller(timeout_in_ms), observe)
+            except OpError:
+                direct.poll()
+                raise
+            direct.poll()
         if self._is_plain:
             return results
         remaining = iter(results)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import NoReturn
@@ -11,6 +10,7 @@ from gpusess.backend import DeviceFactory, SessionOptions
 from gpusess.errors import CancelledError, DeadlineExceededError
 from gpusess.graph.graph import Graph
 from gpusess.graph.operation import Operation, Tensor
+from gpusess.locks import fork_safe_lock
 from gpusess.ops.resources import ResourceManager
 from gpusess.runtime.executor import Executor
 from gpusess.runtime.placement import Placer
@@ -30,7 +30,7 @@ class DirectSession:
         self._timeout_in_ms: int = options.config.operation_timeout_in_ms
         self._placer = Placer(self.devices, options.config)
         self._executors: dict[object, Executor] = {}
-        self._planning = threading.Lock()
+        self._planning = fork_safe_lock()
 
     def executor(
         self,
@@ -76,10 +76,7 @@ class DirectSession:
         raise CancelledError.of("Session has been closed.")
 
     def reset(self, containers: Sequence[str]) -> None:
-        """Clear the containers, or the default one if none is named, and close."""
-        with self.resources.lock:
-            for container in containers or ["localhost"]:
-                self.resources.containers.pop(container, None)
+        """Close. No other session shares this one's containers, so all of them go."""
         self.was_reset = True
         self.close()
 

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import abc
 import logging
-import threading
 import weakref
 from collections.abc import Sequence
 
 from gpusess.backend import SessionOptions
 from gpusess.errors import InternalError, NotFoundError
 from gpusess.graph.graph import Graph
+from gpusess.locks import fork_safe_lock
 from gpusess.session.direct import DirectSession
 
 _factories: dict[str, SessionFactory] = {}
 _makers: weakref.WeakKeyDictionary[DirectSession, SessionFactory] = weakref.WeakKeyDictionary()
-_makers_lock = threading.Lock()
+_makers_lock = fork_safe_lock()
 
 
 class SessionFactory(abc.ABC):

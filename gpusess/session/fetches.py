@@ -29,6 +29,10 @@ class Fetches:
         if is_plain and is_sequence and len(fetches) == len(self.tensors):
             self.pack = type(fetches)
 
+    @property
+    def elements(self) -> list[Tensor | Operation]:
+        return [*self.tensors, *self.targets]
+
     def _packer(self, fetch: Any) -> Packer:
         fetch = components(fetch)
         kind: Any = type(fetch)

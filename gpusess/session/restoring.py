@@ -6,8 +6,7 @@ into. Here the ops run one at a time, and what they assign waits until all have 
 
 from __future__ import annotations
 
-import os
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,9 +17,10 @@ from gpusess.ops import effects
 from gpusess.ops.resources import Variable
 from gpusess.ops.state.access import SessionVariable
 from gpusess.primitives import Array, Shape, Value
+from gpusess.runtime.executor import Observer
 from gpusess.runtime.plan import Plan
 from gpusess.runtime.stepper import Stepper
-from gpusess.session.session import Session
+from gpusess.runtime.walker import owned_copy, to_host
 
 
 class _Staging(Stepper):
@@ -52,20 +52,22 @@ class _Staging(Stepper):
         self.staged[variable] = np.asarray(value.array, order="C")
 
 
-def restore(session: Session, restore_op: str, paths: Mapping[str, str]) -> None:
-    """`paths` are the string tensors to feed, by name."""
-    session._require_open()
-    graph, direct = session.graph, session._direct
-    feeds = [graph.get_tensor_by_name(name) for name in paths]
-    plan = direct.executor(feeds, [], [graph.as_operation(restore_op)]).plan
+def run_all_or_nothing(
+    plan: Plan, feeds: Sequence[Any], poll: Callable[[], None], observe: Observer | None
+) -> None:
+    """As `Executor.run`, for a plan without fetches."""
     slots: list[Any] = [plan.constants.get(slot) for slot in range(len(plan.homes))]
-    slots[: len(feeds)] = [np.array(os.fsencode(path), object) for path in paths.values()]
+    slots[: len(feeds)] = [owned_copy(to_host(plan, feed)) for feed in feeds]
     staging = _Staging(plan, slots)
     token = effects.recorder.set(staging)
     try:
         position = 0
-        while position < len(plan.instructions):
-            direct.poll()
+        while True:
+            poll()
+            if observe:
+                observe(position, slots)
+            if position == len(plan.instructions):
+                break
             position = staging.step(position)
     finally:
         effects.recorder.reset(token)

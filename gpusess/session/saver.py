@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import numbers
 import os
+import re
 import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from gpusess.formats import checkpoint, files, schema
+from gpusess.errors import PermissionDeniedError
+from gpusess.formats import checkpoint, disk, files, schema
 from gpusess.formats.checkpoint import state
 from gpusess.formats.disk import PathLike
 from gpusess.formats.schema import Message
@@ -21,7 +23,7 @@ from gpusess.graph.meta_graph import (
     import_scoped_meta_graph,
 )
 from gpusess.graph.names import is_in_scope, prepend_scope, strip_scope
-from gpusess.session import restoring
+from gpusess.session.file_runs import saving_only_to
 from gpusess.session.saver_graph import SaverDef, add_saver_nodes
 from gpusess.session.session import Session
 
@@ -107,8 +109,11 @@ class Saver:
         prefix = os.fsdecode(save_path)
         if not checkpoint.exists(prefix):
             raise ValueError(f"The passed save_path is not a valid checkpoint: {prefix}")
-        paths = {self.saver_def.filename_tensor_name: prefix}
-        restoring.restore(sess, self.saver_def.restore_op_name, paths)
+        with saving_only_to():
+            sess.run(sess.graph.as_operation(self.saver_def.restore_op_name), self._feed(prefix))
+
+    def _feed(self, prefix: str) -> dict[str, bytes]:
+        return {self.saver_def.filename_tensor_name: os.fsencode(prefix)}
 
     def save(
         self,
@@ -133,28 +138,50 @@ class Saver:
             prefix += f"-{int(step):08d}" if self._pad_step_number else f"-{int(step)}"
         if os.path.basename(prefix) == (latest_filename or "checkpoint"):
             raise ValueError(f"{prefix!r} is the name of the file that lists the checkpoints")
-        saved = None
-        if self.saver_def.save_tensor_name:
-            feed = {self.saver_def.filename_tensor_name: os.fsencode(prefix)}
-            saved = os.fsdecode(sess.run(self.saver_def.save_tensor_name, feed))
-        if write_meta_graph:
-            path = checkpoint.meta_graph_path(prefix, meta_graph_suffix)
-            self.export_meta_graph(path, graph=sess.graph, strip_default_attrs=strip_default_attrs)
+
+        def write(prefix: str) -> str | None:
+            saved = self._run_save(sess, prefix) if self.saver_def.save_tensor_name else None
+            if write_meta_graph:
+                path = checkpoint.meta_graph_path(prefix, meta_graph_suffix)
+                self.export_meta_graph(
+                    path, graph=sess.graph, strip_default_attrs=strip_default_attrs
+                )
+            return saved
+
+        # V1 shards are replaced one at a time, so the state file names a spare copy meanwhile.
+        spare = None
+        if write_state and checkpoint.exists(prefix + checkpoint.V1_SHARDS):
+            spare = write(disk.temporary_name(prefix))
+        if spare:
+            self._write_state([*self._saved_at, spare], latest_filename)
+        saved = write(prefix)
         if saved and write_state:
             self._record(saved, latest_filename, meta_graph_suffix)
+        if spare:
+            checkpoint.remove(spare, meta_graph_suffix)
         return saved
+
+    def _run_save(self, sess: Session, prefix: str) -> str:
+        """What the graph answers is recorded, and deleted once it is old. So it must be ours."""
+        with saving_only_to(prefix):
+            answer = sess.run(self.saver_def.save_tensor_name, self._feed(prefix))
+        saved = os.fsdecode(answer) if isinstance(answer, bytes) else ""
+        if not re.fullmatch(re.escape(prefix) + r"(-\?{5}-of-\d{5})?", saved):
+            raise PermissionDeniedError.of(
+                f"The graph was asked to save to {prefix!r}, but says that it saved to {answer!r}"
+            )
+        return saved
+
+    def _write_state(self, prefixes: list[str], latest_filename: str | None) -> None:
+        folder = os.path.dirname(prefixes[-1])
+        state.write_state(folder, prefixes, latest_filename, self._save_relative_paths)
 
     def _record(self, prefix: str, latest_filename: str | None, meta_graph_suffix: str) -> None:
         times = [(x, when) for x, when in self._saved_at.items() if not _is_same(x, prefix)]
         times.append((prefix, time.time()))
         limit = max(self.saver_def.max_to_keep, 0)
         kept, expired = (dict(times[-limit:]), times[:-limit]) if limit else ({}, [])
-        state.write_state(
-            os.path.dirname(prefix),
-            list(kept) or [prefix],
-            latest_filename,
-            self._save_relative_paths,
-        )
+        self._write_state(list(kept) or [prefix], latest_filename)
         self._saved_at = kept
         interval = self.saver_def.keep_checkpoint_every_n_hours * _SECONDS_PER_HOUR
         for old, when in expired:
@@ -231,7 +258,8 @@ def import_meta_graph(
     """
     meta_graph = meta_graph_or_file
     if isinstance(meta_graph, str | bytes | os.PathLike):
-        meta_graph = files.read_meta_graph(meta_graph)
+        meta_graph = files.read_meta_graph(meta_graph_or_file)
+        (options.get("graph") or get_default_graph()).files.allow_folder_of(meta_graph_or_file)
         options["take_ownership"] = True
     imported = import_scoped_meta_graph(
         meta_graph, clear_devices, import_scope=import_scope, **options

@@ -89,6 +89,8 @@ def add_saver_nodes(
         pairs = zip(saved, read.outputs, strict=True)
         with graph.control_dependencies([_assign(x, value, reshape) for x, value in pairs]):
             restore = operation("NoOp", name="restore_all")
+    # A loaded file can name these as its init op or as an output, so they get no more trust.
+    graph.files.own_nodes -= {save.name, read.name}
     return SaverDef(
         filename_tensor_name=filename.name,
         save_tensor_name=done.name,

@@ -19,6 +19,7 @@ from gpusess.session.call import Call, Threading
 from gpusess.session.factory import SessionFactory
 from gpusess.session.feeds import Feed, feed_tensors, feed_values
 from gpusess.session.fetches import Fetches, is_flat
+from gpusess.session.file_runs import FileUse
 
 _MAX_REMEMBERED_CALLS = 1024
 _NO_FEEDS: Mapping[Any, Any] = {}
@@ -50,7 +51,7 @@ class Session:
         self._direct = SessionFactory.create(_options(target, config, precision), self.graph)
         self._calls: dict[Any, Callable[..., Any]] = {}
         self._calls_with_options: dict[Any, Callable[..., Any]] = {}
-        self._partial_runs: dict[str, PartialRun] = {}
+        self._partial_runs: dict[str, tuple[PartialRun, FileUse]] = {}
         self._partial_run_numbers = itertools.count()
         self._exit_stack = contextlib.ExitStack()
 
@@ -118,7 +119,8 @@ class Session:
         wanted = Fetches(self.graph, fetches)
         request = fed, list(wanted.tensors), list(wanted.targets)
         handle = f"partial_run_{next(self._partial_run_numbers)}"
-        self._partial_runs[handle] = PartialRun(self._direct.executor(*request).plan, *request)
+        plan = self._direct.executor(*request).plan
+        self._partial_runs[handle] = PartialRun(plan, *request), FileUse(plan, wanted.elements)
         return handle
 
     def partial_run(
@@ -126,16 +128,18 @@ class Session:
     ) -> Any:
         """Go on with a run. Each declared feed and fetch is used once, and each node runs once."""
         self._require_open()
-        run = self._partial_runs.get(handle)
-        if run is None:
+        begun = self._partial_runs.get(handle)
+        if begun is None:
             raise InvalidArgumentError.of(
                 f"{handle!r} is not from partial_run_setup, or all of its fetches are done."
             )
+        run, file_use = begun
         keys, values = list(feed_dict or ()), list((feed_dict or {}).values())
         pairs = zip(feed_tensors(self.graph, keys), feed_values(keys, values), strict=True)
         feeds = {x: Feed(x, self._direct.devices).convert(value) for x, value in pairs}
         wanted = Fetches(self.graph, fetches)
-        results = run.advance(feeds, [*wanted.tensors, *wanted.targets], self._direct.poller())
+        with file_use.permitted(feeds):
+            results = run.advance(feeds, wanted.elements, self._direct.poller())
         if run.is_finished:
             self._partial_runs.pop(handle, None)
         return wanted.pack(results)

@@ -12,6 +12,8 @@ from gpusess.formats.checkpoint import legacy
 from gpusess.formats.checkpoint.bundle import BundleReader, index_path
 from gpusess.formats.checkpoint.reader import Reader
 
+V1_SHARDS = "-?????-of-?????"
+
 
 def exists(prefix: str) -> bool:
     return bool(files_of(prefix))

@@ -11,7 +11,9 @@ import cramjam
 import google_crc32c
 from google.protobuf.message import DecodeError
 
-from gpusess.errors import DataLossError
+from gpusess.errors import DataLossError, InvalidArgumentError
+
+_FAULTS = (ValueError, DecodeError, InvalidArgumentError, struct.error, cramjam.DecompressionError)
 
 
 @contextlib.contextmanager
@@ -19,7 +21,7 @@ def decoding(path: str) -> Iterator[None]:
     """Report whatever goes wrong with the bytes as damage to the file."""
     try:
         yield
-    except (ValueError, DecodeError, struct.error, cramjam.DecompressionError) as error:
+    except _FAULTS as error:
         raise DataLossError.of(f"The checkpoint file {path!r} is damaged: {error}") from None
 
 

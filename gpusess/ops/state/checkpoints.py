@@ -14,7 +14,7 @@ from gpusess.formats.checkpoint import bundle, legacy
 from gpusess.formats.checkpoint.reader import Piece
 from gpusess.formats.checkpoint.slices import Slice
 from gpusess.ops.arguments import require, require_rank, require_supported
-from gpusess.ops.file_access import path_to_read, path_to_write
+from gpusess.ops.file_access import checkpoint_to_read, path_to_write
 from gpusess.ops.registry import NodeContext, host_op
 from gpusess.primitives import Array
 
@@ -86,7 +86,7 @@ def restore(
     prefix: Array, names: Array, specs: Array | None = None, *, node: NodeContext
 ) -> list[Array]:
     wanted = _names_and_slices(names, specs, len(node.output_dtypes))
-    reader = checkpoint.open_reader(path_to_read(prefix, node))
+    reader = checkpoint.open_reader(checkpoint_to_read(prefix, node))
     return [
         reader.read(name, dtype, part)
         for (name, part), dtype in zip(wanted, node.output_dtypes, strict=True)
