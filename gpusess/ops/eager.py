@@ -75,8 +75,6 @@ for _op_types, _kinds, _function in (
     ("Floor", "f", np.floor),
     ("Ceil", "f", np.ceil),
     ("Round Rint", "f", np.rint),
-    ("Equal", _ANY, np.equal),
-    ("NotEqual", _ANY, np.not_equal),
     ("Less", _NUMBERS, np.less),
     ("LessEqual", _NUMBERS, np.less_equal),
     ("Greater", _NUMBERS, np.greater),
@@ -87,6 +85,22 @@ for _op_types, _kinds, _function in (
     ("SelectV2", "b", np.where),
 ):
     form(*_op_types.split(), kinds=_kinds, computes=True)(_function)
+
+
+@form("NotEqual", computes=True)
+def not_equal(x: Array, y: Array) -> Any:
+    if not x.dtype.hasobject or x.size < 256 or y.ndim:
+        return np.not_equal(x, y)
+    # Padding repeats one object, which its address gives away without a look at the string.
+    differs = np.frombuffer(x.tobytes(), np.uintp) != id(y.item())
+    (others,) = differs.nonzero()
+    differs[others] = x.take(others) != y
+    return differs.reshape(x.shape)
+
+
+@form("Equal", computes=True)
+def equal(x: Array, y: Array) -> Any:
+    return ~not_equal(x, y) if x.dtype.hasobject else np.equal(x, y)
 
 
 @form("FloorDiv", kinds=_INTEGERS)

@@ -86,6 +86,7 @@ class Executor:
     def forget_programs(self) -> None:
         self._variants, self._shortcuts, self.shortcut = {}, {}, no_shortcut
 
+    @np.errstate(all="ignore")
     def run(
         self, feeds: Sequence[Any], poll: Callable[[], None], observe: Observer | None = None
     ) -> list[Any]:

@@ -35,6 +35,8 @@ from gpusess.runtime.schedule import Frame, dependency_order, schedule
 # For fewer ops than this, finding and entering a program takes as long as NumPy does.
 MIN_FLEXIBLE_OPS = 6
 
+_GATED_READERS = (Kind.OP, Kind.HOST, Kind.FORWARD)
+
 
 class Dead:
     """The type of DEAD."""
@@ -126,6 +128,14 @@ class Plan:
         self._gating = {source for node in flat.nodes for source in node.controls}
         self._tokens: dict[Node, int] = {}
         self._mortal: set[Node] = set()  # Nodes whose outputs can be dead.
+        # A node that only forwards has no instruction: the ops that read it take over its gates.
+        self._handed_on: dict[Node, list[int]] = {}
+        self._needs_own_slots = {port.node for port in flat.fetches} | {
+            port.node
+            for node in flat.nodes
+            if node.kind not in _GATED_READERS
+            for port in node.inputs
+        }
         self._born: dict[int, int] = dict.fromkeys(self._slots.values(), -1)
         self._last_use: dict[int, int] = {}
         self._emit_frame(schedule(flat.nodes), None)
@@ -207,9 +217,9 @@ class Plan:
         if kind is Kind.FEED:
             return
         is_gated = kind not in (Kind.MERGE, Kind.TRIGGER)
-        gates = list(
-            {self._tokens[x]: None for x in node.controls if x in self._tokens and is_gated}
-        )
+        gates = [self._tokens[x] for x in node.controls if x in self._tokens and is_gated]
+        gates += [gate for port in node.inputs for gate in self._handed_on.get(port.node, ())]
+        gates = list(dict.fromkeys(gates))
         if kind is Kind.CONSTANT:
             kind, inputs = Kind.FORWARD, [self._constant(node)]
         else:
@@ -219,7 +229,9 @@ class Plan:
             self._mortal.add(node)
             if node in self._gating:
                 self._tokens[node] = self._new_slot(node)
-        if kind in (Kind.FORWARD, Kind.TRIGGER) and not gates and node not in self._tokens:
+        is_alias = node not in self._tokens and not (gates and node in self._needs_own_slots)
+        if kind in (Kind.FORWARD, Kind.TRIGGER) and is_alias:
+            self._handed_on[node] = gates
             self._slots |= {Port(node, i): slot for i, slot in enumerate(inputs)}
             return
         outputs = self._written(node)

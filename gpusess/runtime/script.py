@@ -28,12 +28,13 @@ class _Dead(Exception):
 
 
 def write_script(plan: Plan, positions: range) -> Script:
+    """The caller of the script has to silence NumPy's warnings."""
     writer = _Writer(plan)
     lines = ["def script(slots):"]
     for position in positions:
         lines += [f"    {line}" for line in writer.statements(position)]
     exec(compile("\n".join(lines), "<gpusess script>", "exec"), writer.namespace)
-    script: Script = np.errstate(all="ignore")(writer.namespace.pop("script"))
+    script: Script = writer.namespace.pop("script")
     return script
 
 

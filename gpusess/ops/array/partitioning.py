@@ -41,10 +41,10 @@ def counts_up(x: Array) -> bool:
     return x[-1] == x.size - 1 and x.tobytes() == np.arange(x.size, dtype=x.dtype).tobytes()
 
 
-def filled(shape: int | Sequence[int], scalar: Array) -> Array:
+def filled(shape: int | Sequence[int], fill: Array) -> Array:
     """`np.full`, in a third of its time."""
-    result = np.empty(shape, scalar.dtype)
-    result[...] = scalar
+    result = np.empty(shape, fill.dtype)
+    result[...] = fill
     return result
 
 

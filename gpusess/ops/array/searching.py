@@ -10,17 +10,21 @@ import numpy as np
 from gpusess import primitives as p
 from gpusess.ops.arguments import require, require_rank
 from gpusess.ops.array.indexing import take_per_example
-from gpusess.ops.array.partitioning import FEW
+from gpusess.ops.array.partitioning import FEW, unravel
 from gpusess.ops.registry import host_op, op
 from gpusess.primitives import Array, Dtype, Value
+
+_LARGE_MASK = 512  # NumPy searches a vector many times as fast as a matrix.
 
 
 @host_op("Where")
 def where(condition: Array) -> Array:
     require(condition.ndim, "the condition must not be a scalar")
-    positions = condition.nonzero()
     if condition.ndim == 1:
-        return positions[0][:, None]
+        return condition.nonzero()[0][:, None]
+    if condition.size > _LARGE_MASK:
+        return unravel(condition.ravel().nonzero()[0], list(condition.shape))
+    positions = condition.nonzero()
     result = np.empty((len(positions[0]), condition.ndim), np.int64)
     for axis, column in enumerate(positions):
         result[:, axis] = column

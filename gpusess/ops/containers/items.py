@@ -172,7 +172,8 @@ def stack(items: Sequence[Item]) -> Item:
         return Variants(items)
     pieces = tensors(items)
     if _are_held(pieces) and len({piece.shape for piece in pieces}) == 1:
-        return held(np.concatenate([piece.array[None] for piece in pieces]))
+        rows = [piece.array[None] for piece in pieces]
+        return held(np.concatenate(rows) if len(rows) > 1 else rows[0])
     return p.stack(pieces)
 
 

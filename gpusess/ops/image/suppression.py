@@ -41,7 +41,7 @@ def _output_limit(limit: Array) -> int:
 def _intersection_over_union(boxes: Array) -> Overlap:
     """Boxes are pairs of opposite corners. Two without an area overlap by NaN."""
     corners = np.ascontiguousarray(boxes.T, np.float32)
-    # The high corner, the negated low one and the area. An intersection has the lesser of each edge.
+    # The high corner, the negated low one and the area. An intersection has the lesser edges.
     table = np.empty((5, len(boxes)), np.float32)
     high = np.maximum(corners[:2], corners[2:], out=table[:2])
     sides = high + np.negative(np.minimum(corners[:2], corners[2:]), out=table[2:4])

@@ -93,8 +93,8 @@ def run_lengths(starts: Array, total: int) -> Array:
 
 def places_in_runs(lengths: Array) -> Array:
     """`0, 1, ..., n - 1` for each length `n`, joined."""
-    places: Array = np.arange(lengths.sum())
-    places -= np.repeat(lengths.cumsum() - lengths, lengths)
+    firsts = (lengths.cumsum() - lengths).repeat(lengths)
+    places: Array = np.arange(len(firsts)) - firsts
     return places
 
 

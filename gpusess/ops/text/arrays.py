@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpusess.ops.arguments import require, require_rank
+from gpusess.ops.sparse.coordinates import places_in_runs
 from gpusess.primitives import Array
 
 # The indices of a matrix with one row, as a request for one example has for each feature.
@@ -49,12 +50,20 @@ def as_sparse(rows: Sequence[Sequence[Any]], dtype: DTypeLike) -> tuple[Array, A
             np.fromiter(rows[0], dtype, length),
             np.array((1, length), np.int64),
         )
-    listed, values = list(map(len, rows)), flattened(rows, dtype)
-    lengths = np.array(listed, np.int64)
-    indices = np.empty((len(values), 2), np.int64)
-    indices[:, 0] = np.arange(len(rows)).repeat(lengths)
-    indices[:, 1] = np.arange(len(values)) - (lengths.cumsum() - lengths).repeat(lengths)
-    return indices, values, np.array((len(rows), max(listed, default=0)), np.int64)
+    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    return sparse_matrix(flattened(rows, dtype), lengths)
+
+
+def sparse_matrix(values: Array, lengths: Array) -> tuple[Array, Array, Array]:
+    """The same, from the rows' values in one vector, and their lengths."""
+    width = lengths.item(lengths.argmax()) if lengths.size else 0
+    indices = np.zeros((len(values), 2), np.int64)
+    if width > 1:
+        indices[:, 0] = np.arange(len(lengths)).repeat(lengths)
+        indices[:, 1] = places_in_runs(lengths)
+    else:
+        indices[:, 0] = lengths.nonzero()[0]
+    return indices, values, np.array((len(lengths), width), np.int64)
 
 
 def between_splits(values: Array, splits: Array) -> list[list[Any]]:

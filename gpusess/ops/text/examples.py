@@ -18,9 +18,11 @@ from gpusess.primitives import Array, Dtype
 from gpusess.tensor_shape import TensorShape
 
 
-def _examples(serialized: Array, names: Array | None = None) -> list[FeatureMap]:
-    if names is not None and names.size:
-        require(names.shape == serialized.shape, "names must have the shape of serialized")
+def _require_names(serialized: Array, names: Array) -> None:
+    require(not names.size or names.shape == serialized.shape, "names must match serialized")
+
+
+def _examples(serialized: Array) -> list[FeatureMap]:
     return [example.features.feature for example in features.parse("Example", serialized)]
 
 
@@ -38,10 +40,13 @@ def parse_example_v2(
     ragged_value_types: list[Dtype],
     ragged_split_types: list[Dtype],
 ) -> tuple[list[Array], ...]:
-    examples = _examples(serialized, names)
+    _require_names(serialized, names)
     sparse = paired(as_keys(sparse_keys), sparse_types)
     dense = paired(as_keys(dense_keys), dense_shapes, dense_defaults)
     ragged = paired(as_keys(ragged_keys), ragged_value_types, ragged_split_types)
+    if not ragged and (outputs := features.of_large_batch(serialized, sparse, dense)):
+        return *outputs, [], []
+    examples = _examples(serialized)
     outputs = features.sparse_and_dense(examples, serialized.ndim == 1, sparse, dense)
     values, splits = features.ragged(examples, ragged)
     return *outputs, values, splits if serialized.ndim else [x[:0] for x in splits]
@@ -59,9 +64,11 @@ def parse_example(
     dense_shapes: list[TensorShape],
 ) -> features.Outputs:
     require_rank(serialized, 1, "serialized")
+    _require_names(serialized, names)
     sparse = paired(as_keys(sparse_keys), sparse_types)
     dense = paired(as_keys(dense_keys), dense_shapes, dense_defaults)
-    return features.sparse_and_dense(_examples(serialized, names), True, sparse, dense)
+    outputs = features.of_large_batch(serialized, sparse, dense)
+    return outputs or features.sparse_and_dense(_examples(serialized), True, sparse, dense)
 
 
 @host_op("ParseSingleExample")

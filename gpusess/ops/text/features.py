@@ -12,7 +12,9 @@ from google.protobuf.message import DecodeError
 from gpusess.errors import InvalidArgumentError, UnimplementedError
 from gpusess.formats.schema import Message, message_class
 from gpusess.ops.arguments import require
-from gpusess.ops.text.arrays import as_sparse, elements, flattened, row_splits
+from gpusess.ops.array.partitioning import filled
+from gpusess.ops.text import wire
+from gpusess.ops.text.arrays import as_sparse, elements, flattened, row_splits, sparse_matrix
 from gpusess.primitives import Array, Dtype
 from gpusess.tensor_shape import TensorShape
 
@@ -21,6 +23,8 @@ _KINDS = {
     np.dtype("f4"): "float_list",
     np.dtype("i8"): "int64_list",
 }
+
+LARGE_BATCH = 48  # Examples, from which reading a field of all at once is quicker.
 
 FeatureMap: TypeAlias = Mapping[str, Message]
 Row: TypeAlias = Sequence[Any]
@@ -34,11 +38,11 @@ class Outputs(NamedTuple):
     sparse_shapes: list[Array]
     dense_values: list[Array]
 
-    def add_sparse(self, tensor: tuple[Array, Array, Array], is_batch: bool) -> None:
+    def add_sparse(self, tensor: tuple[Array, Array, Array], keeps_rows: bool = True) -> None:
         indices, values, shape = tensor
-        self.sparse_indices.append(indices if is_batch else indices[:, 1:])
+        self.sparse_indices.append(indices if keeps_rows else indices[:, 1:])
         self.sparse_values.append(values)
-        self.sparse_shapes.append(shape if is_batch else shape[1:])
+        self.sparse_shapes.append(shape if keeps_rows else shape[1:])
 
 
 def parse(message_name: str, serialized: Array) -> list[Message]:
@@ -55,11 +59,11 @@ def as_keys(keys: Array | Iterable[Array | bytes]) -> list[str]:
     return [(x if isinstance(x, bytes) else x.item()).decode(errors="replace") for x in listed]
 
 
-def paired(keys: Sequence[str], *settings: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
+def paired(keys: Sequence[str], *settings: Sequence[Any]) -> list[tuple[Any, ...]]:
     for setting in settings:
         if len(setting) != len(keys):
             raise InvalidArgumentError.of(f"the keys {keys} lack a type, shape or default")
-    return zip(keys, *settings, strict=True)
+    return list(zip(keys, *settings, strict=True))
 
 
 def values_of(features: Iterable[Message | None], key: str, dtype: Dtype) -> list[Row | None]:
@@ -114,9 +118,9 @@ def _fixed_length(rows: list[Row | None], key: str, shape: Sequence[Any], defaul
     if not default.size and None in rows:
         raise InvalidArgumentError.of(f"Feature: {key} is required but could not be found.")
     fill = elements(default)
-    filled = [fill if row is None else row for row in rows]
-    require_counts(filled, key, math.prod(shape))
-    return flattened(filled, default.dtype).reshape(len(rows), *shape)
+    complete = [fill if row is None else row for row in rows]
+    require_counts(complete, key, math.prod(shape))
+    return flattened(complete, default.dtype).reshape(len(rows), *shape)
 
 
 def _variable_length(rows: list[Row], key: str, step_shape: Sequence[Any], fill: Array) -> Array:
@@ -149,6 +153,50 @@ def sparse_and_dense(
         else:
             values = _fixed_length(rows, key, dims, default)
         outputs.dense_values.append(values if is_batch else values[0, ...])
+    return outputs
+
+
+def _dense_column(column: wire.Column, shape: TensorShape, default: Array) -> Array:
+    values, lengths, present = column
+    count, dims = len(lengths), shape.dims
+    if dims is None or None in dims[1:]:
+        raise wire.Unusual
+    sizes = [size for size in dims if size is not None]
+    step = math.prod(sizes)
+    if None in dims:
+        wire.expect(default.size == 1 and step and not np.count_nonzero(lengths % step))
+        indices, _, (_, width) = sparse_matrix(values, lengths)
+        matrix = filled((count, width), default.reshape(()))
+        matrix[indices[:, 0], indices[:, 1]] = values
+        return matrix.reshape(count, width // step, *sizes)
+    wire.expect(step and (default.shape == dims if default.size else len(present) == count))
+    wire.expect_all(lengths[present] == step)
+    if len(present) == count:
+        return values.reshape(count, *sizes)
+    dense = filled((count, *sizes), default)
+    dense[present] = values.reshape(len(present), *sizes)
+    return dense
+
+
+def of_large_batch(
+    serialized: Array,
+    sparse: Iterable[tuple[str, Dtype]],
+    dense: Iterable[tuple[str, TensorShape, Array]],
+) -> Outputs | None:
+    """What `sparse_and_dense` gives for these Examples, if that can be had without protobuf."""
+    if serialized.ndim != 1 or serialized.size < LARGE_BATCH:
+        return None
+    outputs = Outputs([], [], [], [])
+    try:
+        batch = wire.Batch(serialized.tolist())
+        for key, dtype in sparse:
+            values, lengths, _ = batch.column(key, dtype)
+            outputs.add_sparse(sparse_matrix(values, lengths))
+        for key, shape, default in dense:
+            column = batch.column(key, default.dtype)
+            outputs.dense_values.append(_dense_column(column, shape, default))
+    except wire.Unusual:
+        return None
     return outputs
 
 

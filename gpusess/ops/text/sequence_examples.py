@@ -38,7 +38,7 @@ class _Batch:
         """The steps of each example, and those of all in one list."""
         found = [lists[key].feature if key in lists else () for lists in self._lists]
         steps = [features.or_empty(features.values_of(listed, key, dtype)) for listed in found]
-        return steps, [row for rows in steps for row in rows]
+        return steps, steps[0] if len(steps) == 1 else [row for rows in steps for row in rows]
 
     def lists(
         self,
@@ -49,7 +49,7 @@ class _Batch:
         """The tensors of the feature lists, and the number of steps in each dense one."""
         outputs, lengths = Outputs([], [], [], []), []
         for key, dtype in sparse:
-            outputs.add_sparse(self._sparse(key, dtype), self.is_batch)
+            outputs.add_sparse(self._sparse(key, dtype))
         for key, dtype, shape in dense:
             require(
                 key in may_be_missing or all(key in lists for lists in self._lists),
@@ -63,6 +63,8 @@ class _Batch:
     def _sparse(self, key: str, dtype: Dtype) -> tuple[Array, Array, Array]:
         steps, rows = self._steps(key, dtype)
         indices, values, matrix_shape = as_sparse(rows, dtype)
+        if not self.is_batch:
+            return indices, values, matrix_shape
         # Number the steps within their examples, as the values are numbered within their steps.
         step_indices, _, shape = as_sparse([range(len(x)) for x in steps], np.int64)
         indices = np.concatenate([step_indices.take(indices[:, 0], 0), indices[:, 1:]], 1)
