@@ -11,7 +11,7 @@ from gpusess.primitives import Dtype, Value
 from gpusess_cpu import transcendental
 from gpusess_cpu.ir import Reg, Type
 
-_DTYPES = {np.dtype(code) for code in "?bBhHiIlLqQfd"}
+DTYPES = {np.dtype(code) for code in "?bBhHiIlLqQfd"}
 
 
 def _extreme(pick: str) -> Callable[[Reg, Reg], Reg]:
@@ -60,7 +60,7 @@ _OPERATIONS: dict[str, tuple[str, Callable[..., Reg]]] = {
 
 def has_dtypes(value: Value) -> bool:
     """Whether generated code can hold a value and its inputs."""
-    return value.dtype in _DTYPES and all(x.dtype in _DTYPES for x in value.inputs)
+    return value.dtype in DTYPES and all(x.dtype in DTYPES for x in value.inputs)
 
 
 def is_supported(value: Value) -> bool:

@@ -29,11 +29,11 @@ def with_fast_convolutions(function: Function, target: Target) -> Function | Non
     """The function with one more output, which says whether the others can be trusted."""
     inputs: list[Value] = []
 
-    def rule(value: Value) -> Value | None:
+    def rule(value: Value) -> Value:
         found = _fast_form(value, target)
         if found:
             inputs.append(found[1])
-        return found[0] if found else None
+        return found[0] if found else value
 
     if not any(_fast_form(value, target) for value in function.computed()):
         return None

@@ -18,7 +18,7 @@ from gpusess.compiler.memory import lay_out_scratch
 from gpusess.primitives import Array, Dtype, Primitive, Shape, Value
 from gpusess.primitives.indexing import SCATTER
 from gpusess.primitives.value import compute
-from gpusess_cpu import entry, jit, loops, matmul, scatter, winograd
+from gpusess_cpu import arithmetic, depthwise, entry, jit, loops, matmul, scatter, winograd
 from gpusess_cpu.entry import ALIGNMENT, Header
 from gpusess_cpu.ir import Builder
 from gpusess_cpu.nest import KernelKey, Launch
@@ -29,6 +29,7 @@ from gpusess_cpu.target import Target
 CALLS: dict[Primitive, Callable[[Kernel, Target], Launch]] = {
     matmul.PANEL_PRODUCT: matmul.launch,
     winograd.TILE_TRANSFORM: winograd.launch,
+    depthwise.DEPTHWISE: depthwise.launch,
     SCATTER: scatter.launch,
 }
 
@@ -36,6 +37,8 @@ CALLS: dict[Primitive, Callable[[Kernel, Target], Launch]] = {
 _SHARED_KERNEL, _SHARED_PROGRAM = 2_000, 25_000
 
 _KERNEL_TYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
+
+_CANONICAL_DTYPES = {dtype: np.dtype(dtype.str) for dtype in arithmetic.DTYPES}
 
 # Shared by all programs and sessions, for as long as one of them uses the constant.
 _constants: weakref.WeakKeyDictionary[Value, Array] = weakref.WeakKeyDictionary()
@@ -129,7 +132,7 @@ class _Linker:
 
 def _canonical(dtype: Dtype) -> Dtype:
     """The one object that NumPy keeps for a built-in dtype; the entry compares by identity."""
-    return np.dtype(dtype.str)
+    return _CANONICAL_DTYPES[dtype]
 
 
 def _is_shared(launch: Launch) -> bool:
@@ -195,4 +198,7 @@ def build(
 
 
 def _plain(array: Array) -> Array:
-    return np.require(np.asarray(array), requirements=["C", "A"]).view(_canonical(array.dtype))
+    array = np.asarray(array, order="C")
+    if not array.flags.aligned:
+        array = array.copy()
+    return array if array.dtype is _canonical(array.dtype) else array.view(_canonical(array.dtype))

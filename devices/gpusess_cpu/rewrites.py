@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from gpusess import primitives as p
 from gpusess.primitives import Value
+from gpusess.primitives.convolution import CONV
 from gpusess.primitives.indexing import SCATTER
 from gpusess.primitives.reduction import CONTRACT
-from gpusess_cpu import arithmetic, matmul, scatter
+from gpusess_cpu import arithmetic, depthwise, matmul, scatter
 from gpusess_cpu.target import Target
 
 
 def rewrite(value: Value, target: Target) -> Value | None:
     if value.primitive is CONTRACT and arithmetic.has_dtypes(value):
         return _contraction(value.inputs[0], value.inputs[1], target, **value.params)
+    if value.primitive is CONV and value.dtype.kind == "f":
+        return depthwise.convolve(value.inputs[0], value.inputs[1], **value.params)
     if value.primitive is SCATTER and arithmetic.has_dtypes(value):
         return scatter.as_matrices(value)
     return None

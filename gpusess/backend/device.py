@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -149,8 +151,33 @@ class Device:
         ]
         if stages[0].function is function:
             return programs[0]
-        steps = [
-            interpreter.Step(program.run, part.inputs, part.outputs)
-            for program, (part, _) in zip(programs, stages, strict=True)
-        ]
-        return Program(interpreter.chain(self, function, steps))
+        return self._chained(function, [part for part, _ in stages], programs)
+
+    def _chained(
+        self, function: Function, parts: Sequence[Function], programs: Sequence[Program]
+    ) -> Program:
+        def chain(runs: Iterable[Callable[..., tuple[Any, ...]]]) -> Callable[..., tuple[Any, ...]]:
+            steps = [
+                interpreter.Step(run, *ends) for run, ends in zip(runs, boundaries, strict=True)
+            ]
+            return interpreter.chain(self, function, steps)
+
+        def profile(*arrays: Any) -> list[KernelTime]:
+            times: list[KernelTime] = []
+            origins = function.all_origins()
+
+            def timed(program: Program, part: Function, *given: Any) -> tuple[Any, ...]:
+                start = time.perf_counter()
+                results = program.run(*given)
+                seconds, last = time.perf_counter() - start, part.outputs[-1]
+                whole = KernelTime(origins.get(last, ""), f"uncompiled {last}", seconds)
+                times.extend(program.profile(*given) if program.profile else [whole])
+                return results
+
+            chain(functools.partial(timed, *pair) for pair in zip(programs, parts, strict=True))(
+                *arrays
+            )
+            return times
+
+        boundaries = [(part.inputs, part.outputs) for part in parts]
+        return Program(chain(program.run for program in programs), profile=profile)

@@ -26,13 +26,15 @@ def require_rank(x: Value | Array, rank: int, name: str) -> None:
 
 def static_int(x: Value, name: str) -> int:
     """The contents of a one-element input that decides a shape."""
-    require(x.size == 1, f"{name} must be a scalar, got shape {list(x.shape)}")
+    if x.size != 1:
+        raise InvalidArgumentError.of(f"{name} must be a scalar, got shape {list(x.shape)}")
     return int(x.array.item())
 
 
 def static_ints(x: Value, name: str) -> tuple[int, ...]:
     """The contents of a vector (or scalar) input that decides a shape."""
-    require(x.ndim <= 1, f"{name} must be a vector, got shape {list(x.shape)}")
+    if x.ndim > 1:
+        raise InvalidArgumentError.of(f"{name} must be a vector, got shape {list(x.shape)}")
     return tuple(x.array.reshape(-1).tolist())
 
 
