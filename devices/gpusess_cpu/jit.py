@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,25 +11,12 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from gpusess.backend import kernel_cache
+from gpusess.locks import fork_safe_lock
 from gpusess_cpu.target import Target
 
 # Programs hold bare addresses, and pool threads never leave their code, so nothing is unloaded.
 _libraries: dict[tuple[Any, Target], Any] = {}
-_lock = threading.Lock()
-
-
-def _renew_lock() -> None:
-    global _lock
-    _lock = threading.Lock()
-
-
-if hasattr(os, "register_at_fork"):
-    # A child must not inherit LLVM in the middle of a compile.
-    os.register_at_fork(
-        before=lambda: _lock.acquire(),
-        after_in_parent=lambda: _lock.release(),
-        after_in_child=_renew_lock,
-    )
+_lock = fork_safe_lock()  # A child must not inherit LLVM in the middle of a compile.
 
 
 @functools.cache
