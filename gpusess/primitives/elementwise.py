@@ -20,6 +20,9 @@ from gpusess.primitives.value import Dtype, Operand, Primitive, Value, constant,
 
 BOOL = np.dtype(bool)
 
+# Sets of NumPy's kinds of dtype.
+_BITS, _REALS, _NUMBERS, _ANY = "biu", "biuf", "biufc", "biufcO"
+
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     distinct = {shape for shape in shapes if shape}
@@ -39,6 +42,14 @@ def common_dtype(*values: Value) -> Dtype:
     return values[0].dtype
 
 
+def require_kind(name: str, dtype: Dtype, kinds: str = _NUMBERS) -> Dtype:
+    """Refuse here what the array library would refuse only in the middle of a run."""
+    if ("f" if is_float(dtype) else dtype.kind) not in kinds:
+        spelled = "string" if dtype.kind == "O" else dtype
+        raise InvalidArgumentError.of(f"{name} does not take {spelled} operands")
+    return dtype
+
+
 def as_values(*operands: Operand) -> list[Value]:
     """The operands as Values, the plain ones in the dtype of the first that is a Value."""
     dtype = next((x.dtype for x in operands if isinstance(x, Value)), None)
@@ -49,13 +60,14 @@ def elementwise(
     name: str,
     evaluate: Callable[..., Any] | None = None,
     result_dtype: Callable[[Dtype], Dtype] = lambda dtype: dtype,
+    kinds: str = _NUMBERS,
     **options: Any,
 ) -> Callable[..., Value]:
     """Define an elementwise primitive: by default, the array library's function of that name."""
 
     def infer(*operands: Value) -> tuple[Shape, Dtype]:
         shape = broadcast_shapes(*(x.shape for x in operands))
-        return shape, result_dtype(common_dtype(*operands))
+        return shape, result_dtype(require_kind(name, common_dtype(*operands), kinds))
 
     if evaluate is None and "expand" not in options:
         evaluate = lambda xp, *arrays: getattr(xp, name)(*arrays)  # noqa: E731
@@ -77,10 +89,10 @@ def _make_complex(xp: Any, real: Any, imag: Any) -> Any:
     return xp.ascontiguousarray(parts).view(np.result_type(real.dtype, np.complex64))[..., 0]
 
 
-negative = elementwise("negative")
+negative = elementwise("negative", kinds="iufc")
 absolute = elementwise("absolute", result_dtype=_real_dtype)
-floor = elementwise("floor")
-ceil = elementwise("ceil")
+floor = elementwise("floor", kinds=_REALS)
+ceil = elementwise("ceil", kinds=_REALS)
 rint = elementwise("rint")
 sqrt = elementwise("sqrt")
 exp = elementwise("exp")
@@ -99,31 +111,31 @@ cosh = elementwise("cosh")
 arcsinh = elementwise("arcsinh")
 arccosh = elementwise("arccosh")
 arctanh = elementwise("arctanh")
-invert = elementwise("invert")  # Logical for bool, like the three bitwise_ primitives.
+invert = elementwise("invert", kinds=_BITS)  # Logical for bool, like the bitwise_ primitives.
 real = elementwise("real", result_dtype=_real_dtype)
 imag = elementwise("imag", result_dtype=_real_dtype)
 
-add = elementwise("add")
-subtract = elementwise("subtract")
+add = elementwise("add", kinds=_ANY)
+subtract = elementwise("subtract", kinds="iufc")
 multiply = elementwise("multiply")
 power = elementwise("power")  # The caller keeps integer exponents from being negative.
-arctan2 = elementwise("arctan2")
-nextafter = elementwise("nextafter")
+arctan2 = elementwise("arctan2", kinds=_REALS)
+nextafter = elementwise("nextafter", kinds=_REALS)
 maximum = elementwise("maximum")  # This and minimum propagate NaN.
 minimum = elementwise("minimum")
-bitwise_and = elementwise("bitwise_and")
-bitwise_or = elementwise("bitwise_or")
-bitwise_xor = elementwise("bitwise_xor")
-equal = elementwise("equal", result_dtype=lambda _: BOOL)
-not_equal = elementwise("not_equal", result_dtype=lambda _: BOOL)
+bitwise_and = elementwise("bitwise_and", kinds=_BITS)
+bitwise_or = elementwise("bitwise_or", kinds=_BITS)
+bitwise_xor = elementwise("bitwise_xor", kinds=_BITS)
+equal = elementwise("equal", result_dtype=lambda _: BOOL, kinds=_ANY)
+not_equal = elementwise("not_equal", result_dtype=lambda _: BOOL, kinds=_ANY)
 less = elementwise("less", result_dtype=lambda _: BOOL)
 less_equal = elementwise("less_equal", result_dtype=lambda _: BOOL)
 make_complex = elementwise("make_complex", _make_complex, lambda t: np.result_type(t, np.complex64))
 
 _raw_divide = elementwise("divide", _divide)
-_raw_fmod = elementwise("fmod")
-_raw_left_shift = elementwise("left_shift")
-_raw_right_shift = elementwise("right_shift")
+_raw_fmod = elementwise("fmod", kinds=_REALS)
+_raw_left_shift = elementwise("left_shift", kinds=_BITS)
+_raw_right_shift = elementwise("right_shift", kinds=_BITS)
 
 
 def _infer_select(condition: Value, x: Value, y: Value) -> tuple[Shape, Dtype]:
@@ -155,6 +167,8 @@ def cast(x: Value, dtype: DTypeLike) -> Value:
     dtype = np.dtype(dtype)
     if dtype == x.dtype:
         return x
+    require_kind("cast", x.dtype)
+    require_kind("cast", dtype)
     if dtype == BOOL:
         return not_equal(x, 0)
     if x.dtype.kind == "c" and dtype.kind != "c":

@@ -72,6 +72,8 @@ def scatter(
     Indices outside `[0, len(x))` are dropped.
     """
     _infer_scatter(x, indices, updates)
+    if combiner not in ("replace", "sum"):
+        ew.require_kind(combiner, x.dtype)
     if indices.size == 0:
         return x
     return SCATTER(x, _as_indices(indices, x.shape[0]), updates, combiner=combiner)

@@ -44,7 +44,9 @@ def _evaluate_reduce(xp: Any, x: Any, *, combiner: Combiner, depth: int) -> Any:
 def _infer_contract(a: Value, b: Value, *, batch: int, depth: int) -> tuple[Shape, Dtype]:
     if (*a.shape[:batch], *a.shape[a.ndim - depth :]) != b.shape[:-1]:
         raise InvalidArgumentError.of(f"cannot multiply shapes {list(a.shape)} and {list(b.shape)}")
-    return (*a.shape[: a.ndim - depth], b.shape[-1]), ew.common_dtype(a, b)
+    return (*a.shape[: a.ndim - depth], b.shape[-1]), ew.require_kind(
+        "contract", ew.common_dtype(a, b)
+    )
 
 
 def _evaluate_contract(xp: Any, a: Any, b: Any, *, batch: int, depth: int) -> Any:
@@ -81,6 +83,7 @@ def reduce(
     combiner: Combiner, x: Value, axes: Sequence[int] | None = None, keepdims: bool = False
 ) -> Value:
     """Reduce over the axes, or over all. The dtype stays; max and min propagate NaN."""
+    ew.require_kind(combiner, x.dtype)
     every = range(x.ndim)
     reduced = sorted(
         {movement.normalize_axis(a, x.ndim) for a in (every if axes is None else axes)}
@@ -97,6 +100,7 @@ def reduce(
 
 def scan(combiner: Literal["sum", "prod"], x: Value, axis: int) -> Value:
     """The inclusive running sum or product."""
+    ew.require_kind(combiner, x.dtype)
     axis = movement.normalize_axis(axis, x.ndim)
     return ew.cast(SCAN(ew.widen(x), combiner=combiner, axis=axis), x.dtype)
 
