@@ -6,7 +6,7 @@ of sliding windows under a contraction or a reduction.
 
 from __future__ import annotations
 
-import math
+import itertools
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -15,8 +15,10 @@ from gpusess.errors import InvalidArgumentError
 from gpusess.primitives import elementwise as ew
 from gpusess.primitives.layout import Layout, Shape, row_major
 from gpusess.primitives.movement import (
+    concat,
     expand_dims,
     flip,
+    index,
     move_axis,
     pad,
     reshape,
@@ -26,6 +28,8 @@ from gpusess.primitives.movement import (
 )
 from gpusess.primitives.reduction import contract, identity_of, reduce
 from gpusess.primitives.value import Dtype, Operand, Primitive, Value
+
+_FEW_CHANNELS = 16  # Fewer do not fill a vector register.
 
 
 class Window(NamedTuple):
@@ -93,39 +97,67 @@ def _spread(x: Value, axis: int, step: int) -> Value:
 
 
 def _expand_conv_transpose(y: Value, filters: Value, *, window: Window, shape: Shape) -> Value:
-    """One stride-1 convolution computes each phase of the stride as channels of its own."""
-    rank, groups = len(window.sizes), shape[-1] // filters.shape[-2]
-    dilations = list(window.dilations)
-    for axis, stride in enumerate(window.strides):
-        if stride > 1 and dilations[axis] > 1:
-            filters, dilations[axis] = _spread(filters, axis, dilations[axis]), 1
-    sizes = filters.shape[:rank]
-    taps = [math.ceil(k / s) for k, s in zip(sizes, window.strides, strict=True)]
-    filters = pad(filters, [(0, -k % s) for k, s in zip(sizes, window.strides, strict=True)])
-    split = [n for pair in zip(taps, window.strides, strict=True) for n in pair]
-    filters = reshape(filters, (*split, filters.shape[-2], groups, -1))
-    tap_axes, phase_axes = range(0, 2 * rank, 2), range(1, 2 * rank, 2)
-    inputs_axis, groups_axis, outputs_axis = range(2 * rank, 2 * rank + 3)
-    order = (*tap_axes, outputs_axis, groups_axis, *phase_axes, inputs_axis)
-    filters = transpose(flip(filters, tap_axes), order)
-    filters = reshape(filters, (*taps, y.shape[-1] // groups, -1))
+    """Stride-1 convolutions compute each phase of the stride as channels of its own.
 
-    padding, crops = [], []
+    With few channels, the filters are padded with zeros so that one convolution does all phases.
+    That is up to twice as fast, but carries a NaN or an infinity less than a stride too far.
+    """
+    strides = list(window.strides)
     for axis, stride in enumerate(window.strides):
-        skipped, crop = divmod(window.padding[axis][0], stride)
-        blocks = math.ceil((crop + shape[1 + axis]) / stride)
-        padding.append(
-            ((taps[axis] - 1) * dilations[axis] - skipped, skipped + blocks - y.shape[1 + axis])
-        )
-        crops.append((-crop, crop + shape[1 + axis] - blocks * stride))
-    phases = conv(y, filters, Window(tuple(taps), (1,) * rank, tuple(dilations), tuple(padding)))
+        if stride > 1 and window.dilations[axis] > 1:
+            y, strides[axis] = _spread(y, 1 + axis, stride), 1
+    if shape[-1] < _FEW_CHANNELS:
+        filters = pad(filters, [(0, -k % s) for k, s in zip(window.sizes, strides, strict=True)])
+    window = window._replace(sizes=filters.shape[:-2], strides=tuple(strides))
+    skipped = [before % stride for (before, _), stride in zip(window.padding, strides, strict=True)]
+    blocks = [-(-(a + n) // s) for a, n, s in zip(skipped, shape[1:-1], strides, strict=True)]
 
-    positions = phases.shape[1:-1]
-    phases = reshape(phases, (shape[0], *positions, groups, *window.strides, -1))
+    def joined(phases: list[range]) -> Value:
+        """The phases before `size % stride` have one more tap than the others."""
+        axis = len(phases)
+        if axis == len(strides):
+            return _convolve_phases(y, filters, window, phases, (shape[0], *blocks, shape[-1]))
+        longer = window.sizes[axis] % strides[axis]
+        parts = [part for part in (range(longer), range(longer, strides[axis])) if part]
+        return concat([joined([*phases, part]) for part in parts], 2 + 2 * axis)
+
+    extents = [n * stride for n, stride in zip(blocks, strides, strict=True)]
+    kept = [slice(start, start + n) for start, n in zip(skipped, shape[1:-1], strict=True)]
+    return index(reshape(joined([]), (shape[0], *extents, shape[-1])), slice(None), *kept)
+
+
+def _convolve_phases(
+    y: Value, filters: Value, window: Window, phases: list[range], shape: Shape
+) -> Value:
+    """Some phases of a transposed convolution that all have the same number of taps.
+
+    `shape` counts blocks of one stride. In the result, each such axis is followed by its phases.
+    """
+    rank, (batch, *blocks, channels) = len(phases), shape
+    groups, counts = channels // filters.shape[-2], [len(part) for part in phases]
+    result_shape = (batch, *itertools.chain(*zip(blocks, counts, strict=True)), channels)
+    taps, padding = [], []
+    for axis, stride in enumerate(window.strides):
+        taps.append(len(range(phases[axis].start, window.sizes[axis], stride)))
+        skipped, reach = window.padding[axis][0] // stride, (taps[-1] - 1) * window.dilations[axis]
+        padding.append((reach - skipped, skipped + blocks[axis] - y.shape[1 + axis]))
+    if 0 in taps:
+        return zeros(result_shape, y.dtype)
+
+    # The filters as [taps, backward..., outputs of a group, groups, phases..., inputs of a group].
+    *spatial, per_input, _ = row_major(filters.shape).strides
+    outputs = filters.shape[-1] // groups
+    per_tap = [step * stride for step, stride in zip(spatial, window.strides, strict=True)]
+    layout = Layout.of(
+        (*taps, outputs, groups, *counts, filters.shape[-2]),
+        (*per_tap, 1, outputs, *spatial, per_input),
+        sum(part.start * step for part, step in zip(phases, spatial, strict=True)),
+    )
+    filters = reshape(flip(view(filters, layout), range(rank)), (*taps, outputs, -1))
+    result = conv(y, filters, Window(tuple(taps), (1,) * rank, window.dilations, tuple(padding)))
+    result = reshape(result, (batch, *blocks, groups, *counts, -1))
     interleaved = [axis for i in range(rank) for axis in (1 + i, 2 + rank + i)]
-    phases = transpose(phases, (0, *interleaved, 1 + rank, 2 + 2 * rank))
-    extents = [n * stride for n, stride in zip(positions, window.strides, strict=True)]
-    return pad(reshape(phases, (shape[0], *extents, shape[-1])), [(0, 0), *crops])
+    return reshape(transpose(result, (0, *interleaved, 1 + rank, 2 + 2 * rank)), result_shape)
 
 
 def _expand_conv_filter_gradient(x: Value, y: Value, *, window: Window, shape: Shape) -> Value:
