@@ -1,7 +1,8 @@
 """float32 exp, log and tanh as vector code; LLVM's own would call the C library for each lane.
 
-Each is within 3 units in the last place, and treats NaN and infinity as the C library does. The
-coefficients are minimax fits of the relative error.
+On every 127th float32, exp, expm1, log and log1p are within 2 units in the last place, and tanh is
+within 7. NaN and infinity are treated as the C library does; denormal operands count as 0, and exp
+gives 0 for results below 2^-125.5. The coefficients are minimax fits of the relative error.
 """
 
 from __future__ import annotations
