@@ -11,8 +11,9 @@ MAX_RANK = 64  # That of NumPy.
 MAX_CONSTANT_BYTES = 4 << 30  # A file holds at most 2 GiB, but it can repeat an element.
 MAX_TENSOR_BYTES = 64 << 30  # For the result of any op, folded or not.
 MAX_LIST_LENGTH = 1 << 16  # The tensors that an attribute such as `N` or `num_split` asks for.
-MAX_IMPORTED_TENSORS = 1_000_000
-MAX_PLAN_NODES = 500_000  # With every function call inlined.
+MAX_EXTRA_OUTPUTS = 250_000  # In one import, beyond the first of each node.
+MAX_INLINED_NODES = 500_000  # That the function calls of one run come to.
+MAX_PLAN_TENSORS = 1_000_000
 MAX_NESTING = 100  # Of calls, and of loops.
 
 

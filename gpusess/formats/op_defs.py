@@ -51,6 +51,9 @@ class OpSignature:
         self._minimums = {
             x.name: x.minimum for x in op_def.attr if x.has_minimum and x.type == "int"
         }
+        self._choices = {
+            x.name: list(x.allowed_values.list.s) for x in op_def.attr if x.allowed_values.list.s
+        }
         self.defaults: dict[str, Message] = {
             attr.name: attr.default_value for attr in op_def.attr if attr.HasField("default_value")
         }
@@ -67,6 +70,11 @@ class OpSignature:
         if name in self._minimums and attr.i < self._minimums[name]:
             raise BadAttributeError.of(
                 f"the attribute {name!r} is {attr.i}, but must be at least {self._minimums[name]}"
+            )
+        if attr.s and name in self._choices and attr.s not in self._choices[name]:
+            choices = b", ".join(self._choices[name]).decode(errors="replace")
+            raise BadAttributeError.of(
+                f"the attribute {name!r} is {attr.s!r}, not one of {choices}"
             )
         return attr
 

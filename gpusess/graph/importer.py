@@ -10,7 +10,7 @@ from gpusess import dtypes
 from gpusess.backend.device_spec import DeviceSpec
 from gpusess.errors import printable
 from gpusess.formats import schema
-from gpusess.formats.op_defs import OpSignature
+from gpusess.formats.op_defs import OpSignature, op_defs
 from gpusess.formats.schema import Message
 from gpusess.graph.building import convert_to_tensor
 from gpusess.graph.graph import GRAPH_DEF_VERSION, Graph, get_default_graph
@@ -18,7 +18,7 @@ from gpusess.graph.names import UNBOUND_PREFIX, tensor_name
 from gpusess.graph.operation import Operation, Tensor
 from gpusess.graph.scopes import COLOCATION_PREFIX as COLOCATION_PREFIX
 from gpusess.graph.variables import Variable
-from gpusess.limits import MAX_IMPORTED_TENSORS
+from gpusess.limits import MAX_EXTRA_OUTPUTS
 
 
 def import_graph_def(
@@ -108,6 +108,8 @@ class Importer:
                 f"later; gpusess reads up to {GRAPH_DEF_VERSION}"
             )
         for function in graph_def.library.function:
+            if function.signature.name in op_defs():
+                raise ValueError(f"The function {function.signature.name!r} has the name of an op")
             known = graph.functions.setdefault(function.signature.name, function)
             if known is not function and known != function:
                 raise ValueError(f"The graph has another function {function.signature.name!r}")
@@ -117,10 +119,11 @@ class Importer:
         self._is_extension = is_extension
         self._is_renamed = bool(prefix)
         self._input_dtypes: dict[Operation, list[dtypes.DType]] = {}
+        self._extra_outputs = 0
         self._known_dtypes: dict[object, _Dtypes | None] = {}
         producer, nodes = graph_def.versions.producer, list(graph_def.node)
         names = [node.name for node in nodes]
-        taken, tensor_count = set(names), 0
+        taken = set(names)
         for name, node in zip(names, nodes, strict=True):
             if name in self.operations:
                 raise ValueError(f"Node {name!r} is not unique")
@@ -134,9 +137,11 @@ class Importer:
                 self.operations[name] = self._operation(node, producer)
             except ValueError as error:
                 raise ValueError(f"Node {name!r} ({printable(node.op)}): {error}") from None
-            tensor_count += len(self.operations[name].outputs)
-            if tensor_count > MAX_IMPORTED_TENSORS:
-                raise ValueError(f"At {name!r} the graph has over {MAX_IMPORTED_TENSORS:,} tensors")
+
+    def _count_extra_outputs(self, count: int) -> None:
+        self._extra_outputs += max(count, 0)
+        if self._extra_outputs > MAX_EXTRA_OUTPUTS:
+            raise ValueError(f"the nodes so far have over {MAX_EXTRA_OUTPUTS:,} extra outputs")
 
     def _operation(self, node: Message, producer: int) -> Operation:
         DeviceSpec.from_string(node.device)
@@ -144,6 +149,10 @@ class Importer:
         found = signature and self._dtypes(signature, node.attr)
         if not found:  # An op or a dtype that we lack: the node can be loaded, but not run.
             return Operation(self.graph, node, None, producer)
+        if len(found.inputs) > len(node.input):  # Before a long list is kept for each node.
+            raise ValueError(f"expected {len(found.inputs)} inputs, got {len(node.input)}")
+        if len(found.outputs) > 1:
+            self._count_extra_outputs(len(found.outputs) - 1)
         operation = Operation(self.graph, node, signature, producer, found.outputs)
         self._input_dtypes[operation] = found.inputs
         return operation
@@ -225,7 +234,7 @@ class Importer:
             replacement = replacements.get(tensor_name(reference)) if replacements else None
             if replacement is None:
                 name, _, index = reference.partition(":")
-                replacement = _output(self._source(name), int(index or 0), wanted)
+                replacement = self._output(self._source(name), int(index or 0), wanted)
             # Reference types are not compared: freezing leaves constants in their place.
             found = replacement.dtype
             mismatch = wanted and wanted is not found and wanted.base_dtype is not found.base_dtype
@@ -238,6 +247,20 @@ class Importer:
         if expected is not None and len(inputs) != len(expected):
             raise ValueError(f"expected {len(expected)} inputs, got {len(inputs)}")
         operation.inputs = tuple(inputs)
+
+    def _output(self, source: Operation, index: int, wanted: dtypes.DType | None) -> Tensor:
+        if source.signature is None and index >= 0:
+            self._count_extra_outputs(index - max(len(source.outputs) - 1, 0))
+            # All that can be known of an unknown op's outputs is what their readers expect.
+            while len(source.outputs) <= index:
+                source.outputs.append(Tensor(source, len(source.outputs), dtypes.variant))
+            if wanted:
+                source.outputs[index].dtype = wanted.base_dtype
+        if not 0 <= index < len(source.outputs):
+            raise ValueError(
+                f"{source.name!r} has {len(source.outputs)} outputs, so no output {index}"
+            )
+        return source.outputs[index]
 
     def _source(self, name: str) -> Operation:
         source = self.operations.get(name)
@@ -252,7 +275,9 @@ class Importer:
         operation.write_edges()
         if "_class" in node.attr:
             groups = node.attr["_class"].list.s
-            peers = [group.removeprefix(COLOCATION_PREFIX).decode() for group in groups]
+            peers = [
+                group.removeprefix(COLOCATION_PREFIX).decode(errors="replace") for group in groups
+            ]
             kept = [self.operations[peer].name for peer in peers if peer in self.operations]
             groups[:] = [COLOCATION_PREFIX + name.encode() for name in kept]
         if operation.type == "VarHandleOp" and "shared_name" in node.attr:
@@ -293,18 +318,3 @@ class Importer:
         if len(ready) < len(waiting):
             stuck = next(operation for operation, count in waiting.items() if count)
             raise ValueError(f"Node {stuck.name!r} is in a cycle, or depends on one")
-
-
-_MOST_UNKNOWN_OUTPUTS = 1 << 16
-
-
-def _output(source: Operation, index: int, wanted: dtypes.DType | None) -> Tensor:
-    if source.signature is None and index < _MOST_UNKNOWN_OUTPUTS:
-        # All that can be known of an unknown op's outputs is what their readers expect.
-        while len(source.outputs) <= index:
-            source.outputs.append(Tensor(source, len(source.outputs), dtypes.variant))
-        if wanted:
-            source.outputs[index].dtype = wanted.base_dtype
-    if not 0 <= index < len(source.outputs):
-        raise ValueError(f"{source.name!r} has {len(source.outputs)} outputs, so no output {index}")
-    return source.outputs[index]

@@ -121,7 +121,7 @@ def _deciding_inputs(operation: Operation) -> Sequence[Tensor]:
 def has_outdated_placeholder_shape(op: Operation) -> bool:
     """Old files say that a shape is unknown in a way that now means a scalar."""
     is_old = op.type == "Placeholder" and op.producer <= _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
-    return is_old and op.get_attr("shape").rank == 0
+    return is_old and op.signature is not None and op.get_attr("shape").rank == 0
 
 
 def _declared_shape(tensor: Tensor) -> TensorShape:

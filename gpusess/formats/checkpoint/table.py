@@ -23,6 +23,7 @@ _FOOTER_SIZE = 48
 _TRAILER = struct.Struct("<BI")
 _UNCOMPRESSED, _SNAPPY = 0, 1
 _BEST_SNAPPY_RATIO = 32  # Its longest copy gives 64 bytes for 3.
+_BEST_KEY_RATIO = 64  # Writers store every 16th key whole.
 _BLOCK_SIZE = 256 << 10
 
 
@@ -47,6 +48,8 @@ class Table:
             index = self._read_block(offset, size)
             self._last_keys = list(index)
             self._locations = [read_varints(x, 0, 2)[0] for x in index.values()]
+            if sum(size for _, size in self._locations) > self._size:
+                raise ValueError("its blocks overlap")
         self._recent: tuple[int, dict[bytes, bytes]] = (-1, {})
 
     def items(self) -> Iterator[tuple[bytes, bytes]]:
@@ -91,9 +94,13 @@ def _parse_block(block: bytes) -> dict[bytes, bytes]:
     (restart_count,) = struct.unpack("<I", block[-4:])
     end = len(block) - 4 * (restart_count + 1)
     entries, key, position = {}, b"", 0
+    room_for_keys = _BEST_KEY_RATIO * len(block)
     while position < end:
         (shared, added, value_size), position = read_varints(block, position, 3)
         key = key[:shared] + block[position : position + added]
+        room_for_keys -= len(key)
+        if room_for_keys < 0:
+            raise ValueError("the keys of a block claim an impossible size")
         position += added + value_size
         entries[key] = block[position - value_size : position]
     if position != end:
