@@ -32,6 +32,7 @@ from gpusess.errors import InvalidArgumentError
 from gpusess.formats import attrs as attr_values
 from gpusess.formats.op_defs import OpSignature
 from gpusess.formats.schema import Message
+from gpusess.locks import cached_property
 from gpusess.ops.resources import ResourceManager
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -64,18 +65,20 @@ class Bound(NamedTuple):
 class Lowering:
     """How an op type runs.
 
-    on_host:  The function takes NumPy arrays.
-    anywhere: It computes nothing from its inputs' contents, so they need not be copied to it.
-    stateful: A host op that must run even if its inputs are constants. An op that TensorFlow calls
-              stateful, or that takes a handle, does so anyway.
+    on_host:   The function takes NumPy arrays.
+    anywhere:  It computes nothing from its inputs' contents, so they need not be copied to it.
+    stateful:  A host op that must run even if its inputs are constants. An op that TensorFlow calls
+               stateful, or that takes a handle, does so anyway.
+    uses_blas: A host op that has to be kept within the session's threads, which takes time.
     """
 
     function: Callable[..., Any]
     on_host: bool = False
     anywhere: bool = False
     stateful: bool = False
+    uses_blas: bool = False
 
-    @functools.cached_property
+    @cached_property
     def _keywords(self) -> dict[str, str]:
         """Each keyword-only parameter, with its annotation as text."""
         if not isinstance(self.function, FunctionType):  # One of NumPy's own.
@@ -142,9 +145,11 @@ def op(*op_types: str, anywhere: bool = False) -> Callable[[Function], Function]
     return _registrar(op_types, anywhere=anywhere)
 
 
-def host_op(*op_types: str, stateful: bool = False) -> Callable[[Function], Function]:
+def host_op(
+    *op_types: str, stateful: bool = False, uses_blas: bool = False
+) -> Callable[[Function], Function]:
     """Register a function over NumPy arrays."""
-    return _registrar(op_types, on_host=True, stateful=stateful)
+    return _registrar(op_types, on_host=True, stateful=stateful, uses_blas=uses_blas)
 
 
 @functools.cache

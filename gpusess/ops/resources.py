@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, Protocol, Self, TypeVar
@@ -11,6 +10,7 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 
 from gpusess.errors import InvalidArgumentError
+from gpusess.locks import fork_safe_lock
 from gpusess.primitives import Array, Dtype, Primitive, Value
 from gpusess.primitives.value import CONSTANT
 
@@ -104,7 +104,7 @@ class ResourceManager:
     """A session's resources, by container and name."""
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()  # Held while anything changes a resource.
+        self.lock = fork_safe_lock()  # Held while anything changes a resource.
         self.containers: dict[str, dict[str, Resource]] = {}
 
     def find_or_create(self, container: str, name: str, kind: type[R], make: Callable[[], R]) -> R:

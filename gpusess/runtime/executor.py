@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
@@ -11,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gpusess.errors import InternalError, InvalidArgumentError, OpError, ResourceExhaustedError
+from gpusess.locks import fork_safe_lock
 from gpusess.primitives import Value
 from gpusess.runtime.nodes import Kind, Manner
 from gpusess.runtime.plan import DEAD, MIN_FLEXIBLE_OPS, Plan
@@ -19,7 +19,7 @@ from gpusess.runtime.segment import Segment, describe, fingerprint, picker
 from gpusess.runtime.shortcut import Shortcut, find_shortcut, no_shortcut
 from gpusess.runtime.stepper import step_once
 from gpusess.runtime.tracer import Trace, trace
-from gpusess.runtime.walker import owned_copy, to_host
+from gpusess.runtime.walker import array_of, owned_copy, to_host
 
 MAX_PROGRAMS_PER_SEGMENT = 512
 # A loop that meets more shapes than this in one run goes op by op through the others. The count
@@ -80,7 +80,7 @@ class Executor:
         self._initial: list[Any] = [plan.constants.get(slot) for slot in range(len(plan.homes))]
         self._variants: dict[int, list[_Variant]] = {}
         self._scripts: dict[tuple[int, int], Script] = {}
-        self._compiling = threading.Lock()
+        self._compiling = fork_safe_lock()
         self._shortcuts: dict[Segment, Shortcut] = {}
 
     def forget_programs(self) -> None:
@@ -201,7 +201,7 @@ class Executor:
         return position
 
     def _compile(self, position: int, slots: list[Any]) -> tuple[Segment, list[Any]]:
-        with self._compiling:
+        with self._compiling, self.plan.devices.host.activated():
             if found := self._find(position, slots):
                 return found
             try:
@@ -247,7 +247,7 @@ class Executor:
                 results.append(content)
                 continue
             content = to_host(self.plan, content)
-            array = content.array if type(content) is Value else content
+            array = array_of(self.plan, content) if type(content) is Value else content
             if array is DEAD:
                 raise InvalidArgumentError.of(
                     f"Retval[{len(results)}] does not have value: {name!r} is in a branch not taken"

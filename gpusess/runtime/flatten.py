@@ -10,14 +10,20 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from gpusess.dtypes import DType
-from gpusess.errors import InvalidArgumentError, NotFoundError, OpError, UnimplementedError
+from gpusess.errors import (
+    InvalidArgumentError,
+    NotFoundError,
+    OpError,
+    ResourceExhaustedError,
+    UnimplementedError,
+)
+from gpusess.formats.inlining import inlined_size
 from gpusess.formats.schema import Message
 from gpusess.graph.graph import Graph
 from gpusess.graph.operation import Operation, Tensor
+from gpusess.limits import MAX_INLINED_NODES, MAX_NESTING, MAX_PLAN_TENSORS
 from gpusess.runtime import functional
 from gpusess.runtime.nodes import Kind, Node, Port
-
-MAX_CALL_DEPTH = 100
 
 
 class FlatGraph(NamedTuple):
@@ -80,8 +86,22 @@ class Builder:
         self.graph = graph
         self.nodes: list[Node] = []
         self._pending: list[tuple[Node, Edges]] = []
+        self._inlined = self._tensors = 0
+        self._function_sizes: dict[str, int] = {}
+
+    def count_call(self, caller: Node, name: str, is_outermost: bool) -> None:
+        """Refuse the nodes that calls within calls would multiply to, before they are made."""
+        if is_outermost:
+            self._inlined += inlined_size(name, self.graph.functions, self._function_sizes)
+        if self._inlined > MAX_INLINED_NODES:
+            message = f"inlining {name!r} gives over {MAX_INLINED_NODES:,} nodes"
+            raise caller.blame(ResourceExhaustedError.of(message))
 
     def add(self, node: Node, edges: Edges) -> Node:
+        self._tensors += len(node.dtypes) or 1
+        if self._tensors > MAX_PLAN_TENSORS:
+            message = f"the run needs over {MAX_PLAN_TENSORS:,} tensors"
+            raise node.blame(ResourceExhaustedError.of(message))
         self.nodes.append(node)
         self._pending.append((node, edges))
         return node
@@ -150,12 +170,13 @@ class Scope:
         name, attrs = function
         if name not in self.builder.graph.functions:
             raise caller.blame(NotFoundError.of(f"the function {name!r} is not in the graph"))
-        if self.depth >= MAX_CALL_DEPTH:
+        if self.depth >= MAX_NESTING:
             raise caller.blame(
                 UnimplementedError.of(
-                    f"the function {name!r} is recursive, or calls nest over {MAX_CALL_DEPTH} deep"
+                    f"the function {name!r} is recursive, or calls nest over {MAX_NESTING} deep"
                 )
             )
+        self.builder.count_call(caller, name, self.depth == 0)
         return FunctionScope(self, caller, label, name, attrs, arguments, pivot)
 
 

@@ -99,6 +99,8 @@ class _Functional:
         )
 
     def output(self, index: int) -> Port:
+        if not 0 <= index < len(self.node.dtypes):
+            raise InvalidArgumentError.of(f"{self.node.name!r} has no output {index}")
         dtype, name = self.node.dtypes[index], f"output_{index}"
         return Port(
             self.add(

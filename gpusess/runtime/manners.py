@@ -72,7 +72,7 @@ def _judge(node: Node, inputs: list[_Tensor]) -> tuple[Manner, _Tensor]:
         is_uneven &= not node.type.startswith(_EVENING)
         return Manner.EAGER, _Tensor.UNEVEN if is_uneven else _Tensor.EVEN
     if node.takes_container:
-        return Manner.TRACED, max(most, _Tensor.TRACED)
+        return Manner.EAGER if _has_strings(node) else Manner.TRACED, max(most, _Tensor.TRACED)
     if not _has_form(node):
         return Manner.TRACED, _Tensor.BULKY if most >= _Tensor.UNEVEN else _Tensor.TRACED
     if most is _Tensor.UNEVEN or (node.type in _PICKING_OPS and inputs[1] is _Tensor.UNEVEN):

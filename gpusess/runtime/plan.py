@@ -7,7 +7,6 @@ a Merge passes on the input that is alive, and a loop goes round while a NextIte
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from gpusess.errors import InvalidArgumentError, OpError
 from gpusess.formats import tensor_proto
 from gpusess.graph.graph import Graph
 from gpusess.graph.operation import Operation, Tensor
+from gpusess.locks import cached_property
 from gpusess.ops.eager import FORMS
 from gpusess.ops.registry import Bound, Lowering, NodeContext
 from gpusess.ops.resources import ResourceManager
@@ -68,7 +68,7 @@ class Instruction:
         context = NodeContext(node.name, node.type, node.dtypes, self.resources)
         return lowering.bind(node.signature, node.attrs, context)
 
-    @functools.cached_property
+    @cached_property
     def call(self) -> Bound:
         return self._bind(self.node.lowering)
 
@@ -78,9 +78,14 @@ class Instruction:
 
     @property
     def uses_form(self) -> bool:
-        return self.kind is Kind.OP and self.node.manner in (Manner.EAGER, Manner.FLEXIBLE)
+        return self.kind is Kind.OP and self.is_scripted and not self.node.takes_container
 
-    @functools.cached_property
+    @property
+    def is_scripted(self) -> bool:
+        """Whether ordinary programs leave it out."""
+        return self.kind is Kind.HOST or self.node.manner in (Manner.EAGER, Manner.FLEXIBLE)
+
+    @cached_property
     def is_stateful(self) -> bool:
         return self.node.is_stateful
 
@@ -149,7 +154,7 @@ class Plan:
         if any(node.kind is Kind.MISSING and node not in self._mortal for node in flat.nodes):
             raise missing_ops_error(flat.nodes)
 
-    @functools.cached_property
+    @cached_property
     def uses_resources(self) -> bool:
         return any(dtype.is_handle for node in self.nodes for dtype in node.dtypes)
 

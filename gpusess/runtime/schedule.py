@@ -7,7 +7,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias, TypeVar
 
-from gpusess.errors import InvalidArgumentError
+from gpusess.errors import InvalidArgumentError, ResourceExhaustedError
+from gpusess.limits import MAX_NESTING
 from gpusess.runtime.nodes import Kind, Manner, Node
 
 Item = TypeVar("Item", bound=Hashable)
@@ -23,6 +24,7 @@ class Frame:
     """The whole plan, or a loop. An Enter runs in the outer frame, and an Exit in the inner."""
 
     parent: Frame | None = None
+    depth: int = 0
     items: list[Node | Frame] = field(default_factory=list)
     enters: list[Node] = field(default_factory=list)
     children: dict[bytes, Frame] = field(default_factory=dict)
@@ -126,7 +128,10 @@ def _assign_frames(nodes: Sequence[Node], root: Frame) -> Mapping[Node, Frame]:
         frame.items.append(node)
         if node.kind is Kind.ENTER:
             if node.frame_name not in frame.children:
-                frame.children[node.frame_name] = Frame(frame)
+                if frame.depth >= MAX_NESTING:
+                    message = f"loops nest over {MAX_NESTING} deep"
+                    raise node.blame(ResourceExhaustedError.of(message))
+                frame.children[node.frame_name] = Frame(frame, frame.depth + 1)
                 frame.items.append(frame.children[node.frame_name])
             outputs_in[node] = frame.children[node.frame_name]
             outputs_in[node].enters.append(node)

@@ -18,7 +18,7 @@ from gpusess.primitives import Value
 from gpusess.runtime.nodes import Kind
 from gpusess.runtime.plan import ALIVE, DEAD, Instruction, Plan
 from gpusess.runtime.stepper import step_once
-from gpusess.runtime.walker import checked_output, raise_for, to_host
+from gpusess.runtime.walker import array_of, checked_output, raise_for, to_host
 
 Script: TypeAlias = Callable[[list[Any]], None]
 
@@ -52,6 +52,7 @@ class _Writer:
             "settled": _settled,
             "load": self._load,
             "recover": self._recover,
+            "activated": plan.devices.host.activated,
         }
 
     # What the scripts call
@@ -60,7 +61,7 @@ class _Writer:
         """For a slot that does not hold a host array."""
         content = slots[slot]
         if type(content) is Value:
-            content = content.array
+            content = array_of(self.plan, content)
         elif content is DEAD:
             raise _Dead
         else:
@@ -88,7 +89,8 @@ class _Writer:
             body += [f"if slots[{slot}] is DEAD: raise Dead" for slot in instruction.inputs]
             results = [f"slots[{slot}]" for slot in instruction.inputs]
         else:
-            body.append(self._call(instruction))
+            uses_blas = instruction.node.lowering and instruction.node.lowering.uses_blas
+            body.append(("with activated(): " if uses_blas else "") + self._call(instruction))
             results = [self._result(instruction, index) for index in range(count)]
         stores = zip(instruction.outputs, [*results, "ALIVE"], strict=False)
         body += [f"slots[{slot}] = {result}" for slot, result in stores]
@@ -104,9 +106,8 @@ class _Writer:
     def _call(self, instruction: Instruction) -> str:
         """A statement that leaves the outputs in `y0`, `y1`, and so on."""
         function, keywords, groups = instruction.form if instruction.uses_form else instruction.call
-        inputs = [
-            self._input(slot, instruction.node.takes_container) for slot in instruction.inputs
-        ]
+        as_values = instruction.node.takes_container
+        inputs = [self._input(slot, as_values) for slot in instruction.inputs]
         arguments = [
             inputs[group] if isinstance(group, int) else f"[{', '.join(inputs[group])}]"
             for group in groups or range(len(inputs))

@@ -64,7 +64,7 @@ def step_once(plan: Plan, slots: list[Any], position: int) -> int:
     stepper = Stepper(plan, slots)
     token = effects.recorder.set(stepper)
     try:
-        with plan.resources.lock:
+        with plan.resources.lock, plan.devices.host.activated():
             return stepper.step(position)
     finally:
         effects.recorder.reset(token)

@@ -147,8 +147,7 @@ class Trace(Walker):
 
     def admit(self, instruction: Instruction, inputs: list[Any]) -> list[Any]:
         node = instruction.node
-        is_scripted = instruction.kind is Kind.HOST or instruction.uses_form
-        if is_scripted and not self.is_flexible and self._computes(instruction, inputs):
+        if instruction.is_scripted and not self.is_flexible and self._computes(instruction, inputs):
             raise Refused
         if any(type(x) is Opaque and isinstance(self.slots[x.slot], Composite) for x in inputs):
             self.steps_next = not instruction.script_end

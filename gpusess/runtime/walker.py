@@ -22,12 +22,14 @@ from gpusess.errors import (
     ResourceExhaustedError,
     UnimplementedError,
 )
+from gpusess.limits import MAX_TENSOR_BYTES, require_size
 from gpusess.ops.resources import Composite, Resource
-from gpusess.primitives.value import Array, NeedsConcrete, Value
+from gpusess.primitives.value import CONSTANT, SMALL, Array, NeedsConcrete, Value
 from gpusess.runtime.missing_ops import missing_ops_error
 from gpusess.runtime.nodes import Kind
 from gpusess.runtime.plan import ALIVE, DEAD, Dead, Instruction, Plan
 
+_SURELY_WITHIN_LIMITS = 1 << 30  # Elements.
 _ON_HOST = (np.ndarray, Value, Resource, Dead, Composite)
 _SCALARS = (np.generic, bytes, int, float)
 
@@ -138,6 +140,8 @@ def checked_output(output: Any, dtype: DType) -> Any:
     if type(output) in (Value, np.ndarray):
         if output.dtype != dtype.storage:
             raise UnimplementedError.of(f"the op gives {output.dtype} here, not {dtype.name}")
+        if type(output) is Value and output.size > _SURELY_WITHIN_LIMITS:
+            require_size("its result", output.shape, output.dtype.itemsize, MAX_TENSOR_BYTES)
     elif isinstance(output, _SCALARS):
         return np.array(output, dtype.storage)
     return output
@@ -156,6 +160,14 @@ def to_host(plan: Plan, content: Any) -> Any:
         return content
     holder = plan.devices.holder(content)
     return content if holder is None else holder.download(content)
+
+
+def array_of(plan: Plan, constant: Value) -> Array:
+    """A large constant is computed on its first use, perhaps by BLAS."""
+    if constant.primitive is CONSTANT or constant.size <= SMALL:
+        return constant.array
+    with plan.devices.host.activated():
+        return constant.array
 
 
 def owned_copy(array: Array) -> Array:

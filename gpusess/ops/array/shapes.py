@@ -11,12 +11,13 @@ import numpy as np
 from gpusess import primitives as p
 from gpusess.ops.arguments import require, require_rank, static_int, static_ints, static_shape
 from gpusess.ops.registry import op
+from gpusess.ops.resources import Composite
 from gpusess.primitives import Dtype, Shape, Value
 from gpusess.tensor_shape import TensorShape
 
 
 def _shape_of(x: Any) -> Shape:
-    return x.shape if isinstance(x, Value) else ()  # A handle or a variant is a scalar.
+    return x.shape if isinstance(x, Value | Composite) else ()  # A handle is a scalar.
 
 
 def _extents(sizes: Sequence[int], dtype: Dtype) -> Value:

@@ -141,6 +141,8 @@ def add(a: Any, b: Any) -> Any:
 def merge_shapes(a: TensorShape, b: TensorShape | Shape) -> TensorShape:
     if a.dims == (dims := b.dims if isinstance(b, TensorShape) else b) or dims is None:
         return a
+    if a.dims is None and isinstance(b, TensorShape):
+        return b
     try:
         return a.merge_with(b)
     except ValueError as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -72,8 +72,12 @@ class TensorList(Composite):
             return p.broadcast_to(zeros, (len(indices), *zeros.shape))
         found = [self.items.get(index) for index in indices]
         for item_shape in {item.shape for item in found if item is not None}:
-            shape = merge_shapes(shape, item_shape)
-        return sequence.stack([self.zeros(shape) if item is None else item for item in found])
+            require_fits(shape, item_shape)
+        if None in found:
+            some = next((item for item in found if item is not None), None)
+            zeros = self.zeros(shape if some is None else TensorShape(some.shape))
+            return sequence.stack([zeros if item is None else item for item in found])
+        return sequence.stack(cast(list[Item], found))
 
 
 def _as_list(handle: Any, element_dtype: DType | None = None) -> TensorList:

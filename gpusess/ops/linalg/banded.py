@@ -33,7 +33,7 @@ def _without_first_unknown(row: Array) -> Array:
     return np.concatenate([row[..., 1:3], np.zeros_like(row[..., :1]), row[..., 3:]], axis=-1)
 
 
-@host_op("TridiagonalSolve")
+@host_op("TridiagonalSolve", uses_blas=True)
 def tridiagonal_solve(
     diagonals: Array, rhs: Array, *, partial_pivoting: bool, perturb_singular: bool
 ) -> Array:
@@ -65,7 +65,7 @@ def tridiagonal_solve(
     return np.moveaxis(np.where(is_regular, solution[:size], np.nan), 0, -2)
 
 
-@host_op("BandedTriangularSolve")
+@host_op("BandedTriangularSolve", uses_blas=True)
 def banded_triangular_solve(bands: Array, rhs: Array, *, lower: bool, adjoint: bool) -> Array:
     """`bands` lists the diagonals from the top one down, each entry under the index of its row."""
     require_matrices(bands)

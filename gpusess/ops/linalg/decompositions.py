@@ -39,7 +39,7 @@ def _placeholder(dtype: Dtype) -> Array:
     return np.zeros((), dtype)
 
 
-@host_op("Qr")
+@host_op("Qr", uses_blas=True)
 def qr(x: Array, *, full_matrices: bool) -> tuple[Array, ...]:
     require_matrices(x)
     if full_matrices:
@@ -47,7 +47,7 @@ def qr(x: Array, *, full_matrices: bool) -> tuple[Array, ...]:
     return _decompose(np.linalg.qr, x, x.dtype)
 
 
-@host_op("Svd", "BatchSvd")
+@host_op("Svd", "BatchSvd", uses_blas=True)
 def svd(x: Array, *, compute_uv: bool, full_matrices: bool) -> tuple[Array, ...]:
     require_matrices(x)
     if not compute_uv:
@@ -57,7 +57,7 @@ def svd(x: Array, *, compute_uv: bool, full_matrices: bool) -> tuple[Array, ...]
     return s, u, v_adjoint.swapaxes(-2, -1).conj()
 
 
-@host_op("SelfAdjointEigV2", "BatchSelfAdjointEigV2")
+@host_op("SelfAdjointEigV2", "BatchSelfAdjointEigV2", uses_blas=True)
 def self_adjoint_eig(x: Array, *, compute_v: bool) -> tuple[Array, ...]:
     require_square(x)
     lower = np.tril(x)
@@ -68,7 +68,7 @@ def self_adjoint_eig(x: Array, *, compute_v: bool) -> tuple[Array, ...]:
     return values, _placeholder(x.dtype)
 
 
-@host_op("Eig")
+@host_op("Eig", uses_blas=True)
 def eig(x: Array, *, compute_v: bool, Tout: Dtype) -> tuple[Array, ...]:
     """Sorted by the magnitude of the eigenvalue."""
     require_square(x)
@@ -78,7 +78,7 @@ def eig(x: Array, *, compute_v: bool, Tout: Dtype) -> tuple[Array, ...]:
     return np.take_along_axis(values, order, -1), vectors if compute_v else _placeholder(Tout)
 
 
-@host_op("Lu")
+@host_op("Lu", uses_blas=True)
 def lu(x: Array, *, output_idx_type: Dtype) -> tuple[Array, Array]:
     """Both triangles in one matrix, and the order of the rows after partial pivoting."""
     require_square(x)

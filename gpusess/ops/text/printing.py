@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gpusess.errors import printable
 from gpusess.ops.arguments import require, require_supported
 from gpusess.ops.registry import NodeContext, host_op
 from gpusess.ops.resources import Resource
@@ -74,7 +75,8 @@ def print_and_pass(
 ) -> Any:
     count = node.resources.find_or_create("", f"{node.name}/_count", _PrintCount, _PrintCount)
     if first_n < 0 or next(count.calls) < first_n:
-        print(message + "".join(first_elements(item, summarize) for item in data), file=sys.stderr)
+        text = message + "".join(first_elements(item, summarize) for item in data)
+        print(printable(text), file=sys.stderr)
     return x
 
 
@@ -84,4 +86,5 @@ def print_string(text: Array, *, output_stream: str, end: str) -> None:
     streams = ("stdout", "stderr", "log(info)", "log(warning)", "log(error)")
     require(output_stream in streams, f"output_stream must be one of {streams}")
     stream = sys.stdout if output_stream == "stdout" else sys.stderr
-    print(scalar(text, "input").decode(errors="replace"), end=end, file=stream, flush=True)
+    line = scalar(text, "input").decode(errors="replace") + end
+    print(printable(line), end="", file=stream, flush=True)

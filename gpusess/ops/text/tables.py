@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import threading
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,6 +16,7 @@ from gpusess.errors import (
     InvalidArgumentError,
     UnimplementedError,
 )
+from gpusess.locks import fork_safe_lock
 from gpusess.ops.arguments import require
 from gpusess.ops.resources import Resource
 from gpusess.ops.text.arrays import elements
@@ -40,7 +40,7 @@ class Table(Resource):
     def __init__(self, key_dtype: Dtype, value_dtype: Dtype, value_shape: Shape = ()) -> None:
         self.key_dtype, self.value_dtype, self.value_shape = key_dtype, value_dtype, value_shape
         self.entries: dict[Any, Any] = {}
-        self.lock = threading.RLock()
+        self.lock = fork_safe_lock()
 
     def require_dtypes(self, key_dtype: Dtype, value_dtype: Dtype) -> None:
         if key_dtype != self.key_dtype or value_dtype != self.value_dtype:
