@@ -6,13 +6,14 @@ import codecs
 import contextlib
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from google.protobuf import empty_pb2, text_format, unknown_fields
 from google.protobuf.message import DecodeError, Error
 
-from gpusess.errors import DataLossError, NotFoundError
+from gpusess.errors import DataLossError, NotFoundError, OpError
 from gpusess.formats import disk
 from gpusess.formats.checkpoint import table
 from gpusess.formats.schema import Message, adopt, message_class
@@ -41,6 +42,19 @@ class MissingModelError(NotFoundError, OSError):
 
 class BadModelError(DataLossError, OSError):
     """A file is not the model that it should be. TensorFlow's loaders raise OSError for that."""
+
+
+@contextlib.contextmanager
+def loading(path: disk.PathLike) -> Iterator[None]:
+    """Put the model's path into an error that names only a node or a tensor."""
+    try:
+        yield
+    except (OpError, ValueError) as error:
+        if os.fsdecode(path) not in str(error):
+            error.args = (f"In {os.fsdecode(path)!r}: {error}",)
+            if isinstance(error, OpError):
+                error.message = error.args[0]
+        raise
 
 
 def read_graph_def(path: disk.PathLike) -> Message:

@@ -40,7 +40,8 @@ def load(
     path = os.fsdecode(export_dir)
     meta_graph = select_meta_graph(files.read_saved_model(path), tags)
     folder = path if os.path.isdir(path) else os.path.dirname(path)
-    load_meta_graph(sess, meta_graph, folder, import_scope, **options)
+    with files.loading(path):
+        load_meta_graph(sess, meta_graph, folder, import_scope, **options)
     return meta_graph
 
 

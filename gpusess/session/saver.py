@@ -256,15 +256,16 @@ def import_meta_graph(
 
     The options are those of `import_scoped_meta_graph`, such as `input_map`.
     """
-    meta_graph = meta_graph_or_file
-    if isinstance(meta_graph, str | bytes | os.PathLike):
+    if isinstance(meta_graph_or_file, str | bytes | os.PathLike):
         meta_graph = files.read_meta_graph(meta_graph_or_file)
         (options.get("graph") or get_default_graph()).files.allow_folder_of(meta_graph_or_file)
-        options["take_ownership"] = True
+        with files.loading(meta_graph_or_file):
+            options["take_ownership"] = True
+            return import_meta_graph(meta_graph, clear_devices, import_scope, **options)
     imported = import_scoped_meta_graph(
-        meta_graph, clear_devices, import_scope=import_scope, **options
+        meta_graph_or_file, clear_devices, import_scope=import_scope, **options
     )
-    return saver_of(meta_graph, imported)
+    return saver_of(meta_graph_or_file, imported)
 
 
 def saver_of(meta_graph: Message, imported: ImportedMetaGraph) -> Saver | None:
