@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpusess import primitives as p
-from gpusess_cpu import device, entry, jit, pool, program
+from gpusess_cpu import device, entry, jit, loops, pool, program
 from gpusess_cpu.ir import Builder
 from gpusess_cpu.target import Target
 from tests.compiler.programs import compiled, normal, run
@@ -26,7 +26,8 @@ def network(images):
     x = p.pool("max", x, p.Window((2, 2), (2, 2), (1, 1), ((0, 0), (0, 0))))
     x = p.matmul(p.reshape(x, (images.shape[0], -1)), DENSE)
     largest = p.reduce("max", x, [1])
-    x = x + p.take(TABLE, p.cast(p.floor(largest), np.int32))
+    rows = p.cast(p.floor(largest), np.int32)
+    x = p.scatter("sum", x + p.take(TABLE, rows), rows & 1, p.exp(-x * x))
     return p.log1p(p.exp(x - p.expand_dims(largest, 1)))
 
 
@@ -50,7 +51,9 @@ def test_a_new_batch_size_compiles_no_kernel_and_packs_no_weights():
     others = {batch: compiled(network, images(batch)) for batch in (2, 3, 7, 16, 33, 200)}
     assert len(jit._libraries) == kernels
     assert packed and {value for value in program._constants if value.size > 1000} <= packed
-    np.testing.assert_allclose(others[7].run(images(7))[0][:6], first.run(images(6))[0], atol=1e-4)
+    # The first two rows gather from the whole batch.
+    larger, smaller = others[7].run(images(7))[0], first.run(images(6))[0]
+    np.testing.assert_allclose(larger[2:6], smaller[2:], atol=1e-4)
 
 
 def assert_compiles_for_aarch64(text):
@@ -66,7 +69,8 @@ def test_every_kind_of_kernel_compiles_for_aarch64(monkeypatch, launches):
     compiled(lambda x: p.reduce("sum", p.transpose(x, (1, 0)) / 7, [0]), np.ones((9, 9), np.int8))
     compiled(lambda x: p.matmul(x, x), np.ones((9, 9)))
     keys = {launch.key for launch in launches}
-    assert {type(key).__name__ for key in keys} >= {"LoopKey", "MatmulKey", "TransformKey"}
+    planners = [loops.launch, *program.CALLS.values()]
+    assert {type(key).__module__ for key in keys} == {plan.__module__ for plan in planners}
     for key in keys:
         assert_compiles_for_aarch64(program.kernel_text(key, AARCH64))
 

@@ -100,3 +100,14 @@ def test_transposed_convolutions(sizes, strides, dilations, channels, groups, mo
 def test_a_long_float32_sum_stays_accurate(axis):
     x = np.moveaxis(np.full((1_000_000, 4), 0.1, np.float32), 0, axis)
     np.testing.assert_allclose(run(lambda x: p.reduce("sum", x, [axis]), x), 1e5, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1030, 301, 131), (5, 700, 259)])
+def test_matmul_in_several_blocks_with_prefetched_weights(rows, depth, columns, each_cpu):
+    a = whole_numbers(rows, depth, dtype="float32")
+    b = whole_numbers(depth, columns, dtype="float32")
+    with guarding("after"):
+        result = run(
+            lambda a: p.maximum(p.matmul(a, p.constant(b)), p.constant(b[0])), a, threads=3
+        )
+    np.testing.assert_array_equal(result, np.maximum(a @ b, b[0]), strict=True)

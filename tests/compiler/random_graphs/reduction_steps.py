@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 
 import numpy as np
 
@@ -32,6 +33,7 @@ from tests.compiler.random_graphs.enclosure import (
     chosen,
     enclose,
     exactly,
+    moved,
     multiplied,
     summed,
 )
@@ -222,3 +224,27 @@ def einsum(g, x):
     y = g.weights([extents[letter] for letter in right], x.dtype, depth)
     rule = summed(lambda a, b: np.einsum(equation, a, b), depth)
     return g.op("Einsum", rule, [x, y], equation=equation)
+
+
+@step((*WIDE_FLOATS, INT32, INT64), 1.5)
+def scatter(g, x):
+    """Rows are replaced at distinct indices, or added to at indices that repeat."""
+    if not x.rank or not x.size:
+        return None
+    adds, count = g.chance(0.5), min(g.choice((1, 2, 9, 40)), x.shape[0])
+    picks = [g.noise.choice(x.shape[0], (count, 1), replace=adds) for _ in range(draft.ROUNDS)]
+
+    def rule(dtype, x, indices, updates):
+        def scattered(ufunc, original, rows):
+            result = original.copy()
+            ufunc(result, indices.centre[:, 0], rows)
+            return result
+
+        if not adds:
+            return moved(functools.partial(scattered, operator.setitem))(dtype, x, updates)
+        both = moved(lambda *parts: np.concatenate(parts))(dtype, x, updates)
+        return summed(lambda a: scattered(np.add.at, a[:-count], a[-count:]), count)(dtype, both)
+
+    indices = g.source([rows.astype(INT32) for rows in picks])
+    name = "TensorScatterAdd" if adds else "TensorScatterUpdate"
+    return g.op(name, rule, x, indices, g.fresh((count, *x.shape[1:]), x.dtype))

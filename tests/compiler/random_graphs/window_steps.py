@@ -154,6 +154,8 @@ def conv(g, x):
     is_planar = x.rank == 4
     groups = g.choice([n for n in (1, 1, 1, 1, 2, 4) if x.shape[-1] % n == 0]) if is_planar else 1
     outputs = groups * g.extent(may_be_empty=False)
+    if is_planar and g.chance(0.15):  # Depthwise, which as a Conv2D may be dilated.
+        groups = outputs = x.shape[-1]
     geometry = _geometry(g, x.shape[1:-1], may_dilate=is_planar, may_be_explicit=is_planar)
     return convolution(g, x, geometry, outputs, groups) if _is_small(x, outputs) else None
 
