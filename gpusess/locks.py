@@ -34,9 +34,11 @@ def _take_all() -> None:
     while first:
         first.acquire()
         held = [first]
-        first = _take_each([_making], held) or _take_each(list(_locks), held)
-        if first:
-            _release(held)
+        try:
+            first = _take_each([_making], held) or _take_each(list(_locks), held)
+        finally:  # Ctrl-C does not stop a fork, and must not leave the parent's locks taken.
+            if first:
+                _release(held)
     _held_for_fork.extend(held)
 
 

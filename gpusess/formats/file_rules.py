@@ -62,21 +62,17 @@ class FileRules:
                     "or gpusess.load(..., readable=[path])."
                 )
 
-    def require_readable_checkpoint(self, prefix: str) -> None:
-        """For a prefix that a loader found, before it feeds that as if the caller had."""
-        from gpusess.formats import checkpoint  # Too slow to import along with every graph.
-
-        self.require_readable(prefix, *checkpoint.files_of(prefix))
-
 
 class Permit(NamedTuple):
-    """fed:          String tensors. The file or checkpoint that an element names may be read.
+    """files:        String tensors, whose elements name files that may be read.
+    checkpoints:  The same for the prefixes of checkpoints.
     destinations: The prefixes that a checkpoint may be saved to.
     own_nodes:    The nodes that the caller built, which may use any path.
     """
 
     rules: FileRules
-    fed: Sequence[Any] = ()
+    files: Sequence[Any] = ()
+    checkpoints: Sequence[Any] = ()
     destinations: Sequence[str] = ()
     own_nodes: Collection[str] = ()
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 
 from gpusess.errors import FailedPreconditionError, PermissionDeniedError
 from gpusess.formats import checkpoint, disk
@@ -22,9 +23,9 @@ _SAVER_SUFFIX = re.compile(r"(?:(_temp\w*)/part|\.part)?(?:-\d{5}-of-\d{5})?")
 
 def checkpoint_to_read(tensor: Array, node: NodeContext) -> str:
     """The prefix or wildcard pattern that a string tensor names."""
-    prefix = _decode(tensor)
-    if not _is_given(prefix, node):
-        current_permit.get().rules.require_readable(*checkpoint.files_of(prefix))
+    prefix, permit = _decode(tensor), current_permit.get()
+    if node.name not in permit.own_nodes and not _is_among(prefix, permit.checkpoints):
+        permit.rules.require_readable(*checkpoint.files_of(prefix))
     return prefix
 
 
@@ -48,9 +49,8 @@ def _belongs_to(path: str, prefix: str) -> bool:
     return bool(suffix) and not (suffix and suffix[1] and os.path.islink(prefix + suffix[1]))
 
 
-def _is_given(path: str, node: NodeContext) -> bool:
-    permit, encoded = current_permit.get(), os.fsencode(path)
-    return node.name in permit.own_nodes or any(encoded in x.ravel().tolist() for x in permit.fed)
+def _is_among(path: str, fed: Sequence[Array]) -> bool:
+    return any(os.fsencode(path) in strings.ravel().tolist() for strings in fed)
 
 
 def _decode(tensor: Array) -> str:
@@ -62,9 +62,9 @@ def _decode(tensor: Array) -> str:
 
 @host_op("ReadFile", stateful=True)
 def read_file(filename: Array, *, node: NodeContext) -> bytes:
-    path = _decode(filename)
-    if not _is_given(path, node):
-        current_permit.get().rules.require_readable(path)
+    path, permit = _decode(filename), current_permit.get()
+    if node.name not in permit.own_nodes and not _is_among(path, permit.files):
+        permit.rules.require_readable(path)
     if os.path.exists(path) and not os.path.isfile(path):  # A pipe or a device may never end.
         raise FailedPreconditionError.of(f"{path!r} is not a regular file")
     with disk.errors_naming(path), open(path, "rb") as file:

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
+
 from gpusess import dtypes
 from gpusess.formats.file_rules import FILE_OPS, RESTORING_OPS, Permit, permitted
 from gpusess.graph.operation import Operation, Tensor
@@ -19,17 +21,17 @@ from gpusess.session.restoring import run_all_or_nothing
 # The names that TensorFlow gives the input of a saver. Whoever feeds one knows what it is for.
 _SAVER_INPUT = re.compile(r"(?i)(?:.*/)?(?:\w*save\w*/Const|saver_filename)(?:_\d+)?")
 
-_stated_destinations: ContextVar[Sequence[str] | None] = ContextVar("destinations", default=None)
+_stated: ContextVar[tuple[list[str], list[str]] | None] = ContextVar("stated", default=None)
 
 
 @contextlib.contextmanager
-def saving_only_to(*prefixes: str) -> Iterator[None]:
-    """Say where the runs within may save, which is otherwise judged by what they feed."""
-    token = _stated_destinations.set(prefixes)
+def granting_only(*, restore: Sequence[str] = (), save: Sequence[str] = ()) -> Iterator[None]:
+    """For the runs that a saver or a loader makes: these prefixes count, and not what is fed."""
+    token = _stated.set((list(restore), list(save)))
     try:
         yield
     finally:
-        _stated_destinations.reset(token)
+        _stated.reset(token)
 
 
 class FileUse:
@@ -44,15 +46,18 @@ class FileUse:
         self._own = own - {x.name for x in self.nodes if x.name != x.origin.name}
 
     def permitted(self, feeds: Mapping[Tensor, Any]) -> contextlib.AbstractContextManager[None]:
+        if stated := _stated.get():
+            sources = np.array(list(map(os.fsencode, stated[0])), object)
+            return permitted(Permit(self._rules, (), [sources], stated[1], self._own))
         strings = {x: array for x, array in feeds.items() if x.dtype.base_dtype is dtypes.string}
-        destinations = _stated_destinations.get()
-        if destinations is None:
-            destinations = [
-                os.fsdecode(array.item())
-                for tensor, array in strings.items()
-                if array.size == 1 and self._is_destination(tensor)
-            ]
-        return permitted(Permit(self._rules, list(strings.values()), destinations, self._own))
+        # A saver is fed what a model's `checkpoint` file says, which may be any path.
+        files = [x for fed, x in strings.items() if not _SAVER_INPUT.fullmatch(fed.op.name)]
+        destinations = [
+            os.fsdecode(array.item())
+            for fed, array in strings.items()
+            if array.ndim == 0 and self._is_destination(fed)
+        ]
+        return permitted(Permit(self._rules, files, [*strings.values()], destinations, self._own))
 
     def _is_destination(self, fed: Tensor) -> bool:
         """Where the graph sends a string proves nothing, since the graph is what is in doubt."""

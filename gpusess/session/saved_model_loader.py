@@ -14,7 +14,7 @@ from gpusess.formats.disk import PathLike
 from gpusess.formats.schema import Message, message_class
 from gpusess.graph.meta_graph import import_scoped_meta_graph
 from gpusess.graph.names import prepend_scope, tensor_name
-from gpusess.session.file_runs import saving_only_to
+from gpusess.session.file_runs import granting_only
 from gpusess.session.saver import saver_of
 from gpusess.session.session import Session
 
@@ -39,7 +39,9 @@ def load(
     """
     path = os.fsdecode(export_dir)
     meta_graph = select_meta_graph(files.read_saved_model(path), tags)
-    folder = path if os.path.isdir(path) else os.path.dirname(path)
+    model_file = files.saved_model_file(path) or path
+    folder = os.path.dirname(model_file)
+    sess.graph.files.allow_folder_of(model_file)
     with files.loading(path):
         load_meta_graph(sess, meta_graph, folder, import_scope, **options)
     return meta_graph
@@ -74,8 +76,6 @@ def load_meta_graph(
     """Load one MetaGraph of the SavedModel in a folder. The graph takes over its `graph_def`."""
     rules = session.graph.files
     rules.allow_reading(folder)
-    if model_file := files.saved_model_file(folder):
-        rules.allow_folder_of(model_file)
     with session.graph.as_default():
         imported = import_scoped_meta_graph(
             meta_graph, import_scope=import_scope, take_ownership=True, **options
@@ -83,18 +83,18 @@ def load_meta_graph(
         saver = saver_of(meta_graph, imported)
     prefix = variables_prefix(folder)
     if saver and checkpoint.exists(prefix):
-        rules.require_readable_checkpoint(prefix)
+        rules.require_readable(*checkpoint.files_of(prefix))  # Once fed, it is the caller's.
         saver.restore(session, prefix)
     elif saver and any(x.op.type != "Const" for x in imported.variables.values()):
         raise NotFoundError.of(f"The SavedModel has variables, but no '{prefix}.index'")
     if init_op := _init_op(meta_graph):
-        feeds = {}
-        for asset in _assets(meta_graph, folder):
-            path = _asset_path(folder, asset.filename)
-            rules.require_readable(path)  # Once it is fed, it counts as the caller's.
-            name = prepend_scope(tensor_name(asset.tensor_info.name), imported.scope)
-            feeds[name] = os.fsencode(path)
-        with saving_only_to():
+        feeds = {
+            prepend_scope(tensor_name(asset.tensor_info.name), imported.scope): os.fsencode(
+                _asset_path(folder, asset.filename)
+            )
+            for asset in _assets(meta_graph, folder)
+        }
+        with granting_only():
             session.run(session.graph.as_operation(prepend_scope(init_op, imported.scope)), feeds)
 
 

@@ -23,7 +23,7 @@ from gpusess.graph.meta_graph import (
     import_scoped_meta_graph,
 )
 from gpusess.graph.names import is_in_scope, prepend_scope, strip_scope
-from gpusess.session.file_runs import saving_only_to
+from gpusess.session.file_runs import granting_only
 from gpusess.session.saver_graph import SaverDef, add_saver_nodes
 from gpusess.session.session import Session
 
@@ -109,7 +109,7 @@ class Saver:
         prefix = os.fsdecode(save_path)
         if not checkpoint.exists(prefix):
             raise ValueError(f"The passed save_path is not a valid checkpoint: {prefix}")
-        with saving_only_to():
+        with granting_only(restore=[prefix]):
             sess.run(sess.graph.as_operation(self.saver_def.restore_op_name), self._feed(prefix))
 
     def _feed(self, prefix: str) -> dict[str, bytes]:
@@ -163,7 +163,7 @@ class Saver:
 
     def _run_save(self, sess: Session, prefix: str) -> str:
         """What the graph answers is recorded, and deleted once it is old. So it must be ours."""
-        with saving_only_to(prefix):
+        with granting_only(save=[prefix]):
             answer = sess.run(self.saver_def.save_tensor_name, self._feed(prefix))
         saved = os.fsdecode(answer) if isinstance(answer, bytes) else ""
         if not re.fullmatch(re.escape(prefix) + r"(-\?{5}-of-\d{5})?", saved):

@@ -225,6 +225,23 @@ def test_a_saver_deletes_only_what_it_saved(session, place):
     assert not (place / "model-private/checkpoint").read_text().count("secret")
 
 
+def test_a_state_file_cannot_make_any_file_a_checkpoint(session, place):
+    net = Net()
+    saver = download(net, saver_def=saver_def(net, read_file))
+    (place / "model/checkpoint").write_text('model_checkpoint_path: "../model-private/secret"')
+    prefix = train.latest_checkpoint("model")
+    with pytest.raises(errors.PermissionDeniedError):
+        saver.restore(session, prefix)
+    with pytest.raises(errors.PermissionDeniedError):
+        session.run("save/load", {"save/Const:0": prefix})
+
+    session.run(gpusess.Variable(1.0).initializer)
+    own = train.Saver(max_to_keep=1)
+    own.recover_last_checkpoints([prefix])
+    own.save(session, "run/model")
+    assert (place / "model-private/secret").exists()
+
+
 @pytest.mark.parametrize("meta", ["training/model-7", "sharded_v1/model", "sharded_v2/model"])
 def test_a_program_may_feed_the_saver_itself(session, meta):
     train.import_meta_graph(HERE / f"{meta}.meta", import_scope="inner")

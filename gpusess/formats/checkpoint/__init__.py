@@ -8,7 +8,7 @@ import re
 
 from gpusess.errors import NotFoundError
 from gpusess.formats import disk
-from gpusess.formats.checkpoint import legacy
+from gpusess.formats.checkpoint import legacy, table
 from gpusess.formats.checkpoint.bundle import BundleReader, index_path
 from gpusess.formats.checkpoint.reader import Reader
 
@@ -44,7 +44,9 @@ def meta_graph_path(prefix: str, suffix: str = "meta") -> str:
 
 def remove(prefix: str, meta_graph_suffix: str = "meta") -> None:
     """Delete a checkpoint and its MetaGraph. The index goes first, so no half is ever found."""
-    paths = [*files_of(prefix), meta_graph_path(prefix, meta_graph_suffix)]
-    for path in filter(os.path.isfile, paths):
+    paths = files_of(prefix)
+    if not os.path.isfile(index_path(prefix)):  # A state file can make any pattern a prefix.
+        paths = list(filter(table.is_table, paths))
+    for path in filter(os.path.isfile, [*paths, meta_graph_path(prefix, meta_graph_suffix)]):
         with disk.errors_naming(path):
             os.remove(path)
