@@ -78,8 +78,9 @@ def enclose(dtype, centre, radius):
         return Enclosure(dtype, centre.astype(dtype), np.where(radius > 0, np.inf, 0))
     centre, limits = _widened(centre), ml_dtypes.finfo(dtype)
     size, tiny, largest = np.abs(centre), float(limits.tiny), float(limits.max)
-    may_be_denormal = (size + radius > 0) & (size - radius < tiny)
-    radius = radius + np.where(may_be_denormal, size + tiny, 0)
+    # The CPU's exp also flushes the lowest normal numbers.
+    may_be_flushed = (size + radius > 0) & (size - radius < 2 * tiny)
+    radius = radius + np.where(may_be_flushed, size + tiny, 0)
     if dtype.kind == "c":  # Libraries disagree on complex infinities.
         return Enclosure(dtype, centre, np.where(size + radius < largest**0.5, radius, np.inf))
     overflows = (size - radius) / 2 > largest
