@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from gpusess_cpu.target import Target
 # Programs hold bare addresses, and pool threads never leave their code, so nothing is unloaded.
 _libraries: dict[tuple[Any, Target], Any] = {}
 _lock = fork_safe_lock()  # A child must not inherit LLVM in the middle of a compile.
+_link_numbers = itertools.count()  # A link that Ctrl-C cut short has still used up its name.
 
 
 @functools.cache
@@ -75,5 +77,5 @@ def _link(
         builder.export_symbol(name)
     for name, function in imports.items():
         builder.import_symbol(name, ctypes.cast(function, ctypes.c_void_p).value)
-    library = _libraries[key, target] = builder.link(_linker(), f"gpusess_{len(_libraries)}")
+    library = _libraries[key, target] = builder.link(_linker(), f"gpusess_{next(_link_numbers)}")
     return library
