@@ -18,7 +18,8 @@ import numpy as np
 
 from gpusess.ops.array.partitioning import are_indices, filled, zeros
 from gpusess.ops.registry import Function, Lowering
-from gpusess.primitives import Array, Dtype
+from gpusess.primitives import Array, Combiner, Dtype, identity_of
+from gpusess.primitives.reduction import COMBINING_PRIMITIVE
 
 _ANY, _NUMBERS, _INTEGERS = "biufO", "iuf", "iu"
 
@@ -145,18 +146,21 @@ def truth(x: Array) -> Array:
     return x
 
 
-def _reduction(combiner: np.ufunc) -> Callable[..., Any]:
+def _reduction(combiner: Combiner) -> Callable[..., Any]:
+    combine = getattr(np, COMBINING_PRIMITIVE[combiner]).reduce
+
     def reduce(x: Array, axes: Array, *, keep_dims: bool) -> Any:
         _expect(x.ndim or not axes.size)
-        return combiner.reduce(x, tuple(axes.ravel().tolist()), x.dtype, keepdims=keep_dims)
+        initial = identity_of(combiner, x.dtype) if x.size == 0 else None
+        return combine(x, tuple(axes.ravel().tolist()), x.dtype, None, keep_dims, initial)
 
     return reduce
 
 
-form("Max", "Any", kinds="biuf", computes=True)(_reduction(np.maximum))
-form("Min", "All", kinds="biuf", computes=True)(_reduction(np.minimum))
-form("Sum", kinds=_INTEGERS)(_reduction(np.add))
-form("Prod", kinds=_INTEGERS)(_reduction(np.multiply))
+form("Max", "Any", kinds="biuf", computes=True)(_reduction("max"))
+form("Min", "All", kinds="biuf", computes=True)(_reduction("min"))
+form("Sum", kinds=_INTEGERS)(_reduction("sum"))
+form("Prod", kinds=_INTEGERS)(_reduction("prod"))
 
 
 @form("Cumsum", kinds=_INTEGERS)
@@ -176,7 +180,7 @@ def bincount(x: Array, size: Array, weights: Array) -> Array:
 @form("TopKV2", kinds="f", computes=True)
 def top_k(x: Array, k: Array) -> tuple[Array, Array]:
     count = _scalar(k)
-    _expect(x.ndim == 1 and 0 <= count <= x.size == np.count_nonzero(abs(x) > 0))
+    _expect(x.ndim == 1 and 0 <= count <= x.size)
     order = (-x).argsort(kind="stable")[:count]
     return x[order], order.astype(np.int32)
 

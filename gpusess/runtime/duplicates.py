@@ -19,13 +19,16 @@ def merge_duplicates(order: Sequence[Node]) -> None:
     if not any(node.kind is Kind.HOST for node in order):
         return
     seen: dict[Hashable, Node] = {}
+    sources: dict[Port, Port] = {}  # For a port that merely forwards a tensor, where that is made.
     for node in order:
         if _is_comparable(node):
-            first = seen.setdefault(_key(node), node)
+            first = seen.setdefault(_key(node, [sources.get(x, x) for x in node.inputs]), node)
             if first is not node:
                 node.kind, node.lowering = Kind.FORWARD, None
                 node.inputs = [Port(first, index) for index in range(len(node.dtypes))]
                 node.controls = []
+        if node.kind is Kind.FORWARD and not node.controls:
+            sources |= {Port(node, i): sources.get(x, x) for i, x in enumerate(node.inputs)}
 
 
 def _is_comparable(node: Node) -> bool:
@@ -37,8 +40,7 @@ def _is_comparable(node: Node) -> bool:
     return not (node.is_stateful or node.after or any(x.is_handle for x in node.dtypes))
 
 
-def _key(node: Node) -> Hashable:
+def _key(node: Node, inputs: list[Port]) -> Hashable:
     names = node.signature.attr_types if node.signature else ()
     attrs = tuple((x, node.attrs[x].SerializeToString()) for x in names if x in node.attrs)
-    inputs = tuple(port.source() for port in node.inputs)
-    return node.type, node.requested_device, attrs, inputs, frozenset(node.controls)
+    return node.type, node.requested_device, attrs, tuple(inputs), frozenset(node.controls)

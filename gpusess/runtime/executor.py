@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy import ndarray
 
 from gpusess.errors import InternalError, InvalidArgumentError, OpError, ResourceExhaustedError
 from gpusess.locks import fork_safe_lock
@@ -55,7 +56,7 @@ class _Variant:
     def key(self, slots: list[Any], variables: Iterable[Any] = ()) -> Key:
         """`variables` are the arrays that the variables hold."""
         key = [
-            x.shape if type(x) is np.ndarray else x if type(x) is Value else describe(x)
+            x.shape if type(x) is ndarray else x if type(x) is Value else describe(x)
             for x in self._pick_inspected(slots)
         ]
         key += map(type, self._pick_passed(slots))

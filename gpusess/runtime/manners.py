@@ -31,10 +31,11 @@ class _Tensor(enum.IntEnum):
     """How a tensor varies between runs whose feeds have the same shapes. The greatest prevails."""
 
     STATIC = 0  # Not at all.
-    EVEN = 1  # In its contents, and it is fed or comes from a host op.
-    TRACED = 2  # In its contents, and it comes from a program.
-    UNEVEN = 3  # In its shape, or it tells of such a shape.
-    BULKY = 4  # In its shape, but programs have to be compiled for that anyway.
+    FED = 1  # In its contents, and it is a feed, or made from feeds by exact ops.
+    EVEN = 2  # In its contents, and it comes from a host op.
+    TRACED = 3  # In its contents, and it comes from a program.
+    UNEVEN = 4  # In its shape, or it tells of such a shape.
+    BULKY = 5  # In its shape, but programs have to be compiled for that anyway.
 
 
 def assign_manners(order: Sequence[Node]) -> None:
@@ -57,14 +58,14 @@ def assign_manners(order: Sequence[Node]) -> None:
 def _judge(node: Node, inputs: list[_Tensor]) -> tuple[Manner, _Tensor]:
     most = max(inputs, default=_Tensor.STATIC)
     if node.kind is Kind.FEED:
-        return Manner.TRACED, _Tensor.EVEN
+        return Manner.TRACED, _Tensor.FED
     if node.kind in (Kind.SWITCH, Kind.MERGE):
-        return Manner.TRACED, max(inputs[0] if node.kind is Kind.SWITCH else most, _Tensor.EVEN)
+        return Manner.TRACED, max(inputs[0] if node.kind is Kind.SWITCH else most, _Tensor.FED)
     if node.kind not in (Kind.OP, Kind.HOST):
         return Manner.TRACED, most
     if not inputs and node.kind is Kind.OP:  # It names a resource.
         return Manner.STATIC, most
-    is_shape = node.type in _SHAPE_OPS and (most is _Tensor.TRACED or _reads_feeds(node))
+    is_shape = node.type in _SHAPE_OPS and most in (_Tensor.FED, _Tensor.TRACED)
     if is_shape or (most is _Tensor.STATIC and not node.is_stateful):
         return Manner.STATIC, _Tensor.STATIC
     if node.kind is Kind.HOST:
@@ -73,17 +74,13 @@ def _judge(node: Node, inputs: list[_Tensor]) -> tuple[Manner, _Tensor]:
         return Manner.EAGER, _Tensor.UNEVEN if is_uneven else _Tensor.EVEN
     if node.takes_container:
         return Manner.EAGER if _has_strings(node) else Manner.TRACED, max(most, _Tensor.TRACED)
-    if not _has_form(node):
+    if not has_form(node):
         return Manner.TRACED, _Tensor.BULKY if most >= _Tensor.UNEVEN else _Tensor.TRACED
     if most is _Tensor.UNEVEN or (node.type in _PICKING_OPS and inputs[1] is _Tensor.UNEVEN):
         return _outside_programs(node), _Tensor.UNEVEN
     if _has_strings(node):
-        return Manner.EAGER, max(most, _Tensor.EVEN)
-    return Manner.TRACED, max(most, _Tensor.TRACED if _rounds(node) else _Tensor.EVEN)
-
-
-def _reads_feeds(node: Node) -> bool:
-    return all(port.source().node.kind is Kind.FEED for port in node.inputs)
+        return Manner.EAGER, most
+    return Manner.TRACED, max(most, _Tensor.TRACED if _rounds(node) else _Tensor.FED)
 
 
 def _dense_features(node: Node) -> list[int]:
@@ -95,7 +92,7 @@ def _dense_features(node: Node) -> list[int]:
     return [index for index, name in enumerate(names) if name.endswith("dense_values")]
 
 
-def _has_form(node: Node) -> bool:
+def has_form(node: Node) -> bool:
     if node.kind is not Kind.OP or node.type not in FORMS or not node.inputs:
         return False
     if any(port.node.kind is Kind.MISSING for port in node.inputs):
@@ -128,9 +125,9 @@ def _absorb_neighbours(order: Sequence[Node], tensors: dict[Port, _Tensor]) -> N
     """A few moves between host ops are not worth a program of their own."""
     serves_programs: set[Node] = set()
     for node in reversed(order):
-        if node.manner is Manner.TRACED and node not in serves_programs and _has_form(node):
+        if node.manner is Manner.TRACED and node not in serves_programs and has_form(node):
             most = max(tensors[port] for port in node.inputs)
-            if most is _Tensor.EVEN and not _rounds(node):
+            if most in (_Tensor.FED, _Tensor.EVEN) and not _rounds(node):
                 node.manner = _outside_programs(node)
         is_traced = node.manner in (Manner.TRACED, Manner.STATIC)
         if is_traced and (node.kind is not Kind.FORWARD or node in serves_programs):

@@ -69,13 +69,6 @@ class Port(NamedTuple):
     def dtype(self) -> DType:
         return self.node.dtypes[self.output]
 
-    def source(self) -> Port:
-        """The port whose tensor this one merely forwards, or itself."""
-        port = self
-        while port.node.kind is Kind.FORWARD and not port.node.controls:
-            port = port.node.inputs[port.output]
-        return port
-
 
 @dataclass(eq=False, slots=True)
 class Node:

@@ -61,6 +61,8 @@ class Instruction:
     is_in_loop: bool = False
     # If a step starts here, a script can run it up to this position. Otherwise it is 0.
     script_end: int = 0
+    # The latest constants that a trace gave it, and those that it made of them.
+    last_folded: tuple[Sequence[Value], Sequence[Value]] | None = None
 
     def _bind(self, lowering: Lowering | None) -> Bound:
         assert lowering

@@ -7,6 +7,9 @@ op that needs the contents of something that the segment computes.
 
 from __future__ import annotations
 
+import math
+import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +28,11 @@ from gpusess.runtime.walker import Refused, Walker, to_host
 
 # Loops are unrolled until this many ops have been traced in them, which bounds the time of a trace.
 MAX_UNROLLED_OPS = 20_000
+# Nothing interrupts a program. So they also stop at this many multiply-adds, a few seconds' worth.
+MAX_UNROLLED_WORK = 2e11
+_SPEED_OF_ACCELERATORS = 100
+_WORK_PER_ELEMENT = 25  # Of an op that memory bounds.
+_PRODUCTS = ("MatMul", "Conv", "Einsum")
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,7 @@ class Trace(Walker):
         self._parameters: dict[Variable, Value] = {}
         self._known: dict[Value, Value] = {}  # The contents of the pinned parameters.
         self._unrolled = 0
+        self._unrolled_work = 0.0
 
     def run(self) -> None:
         instructions = self.plan.instructions
@@ -81,10 +90,26 @@ class Trace(Walker):
                 return
             if instruction.kind is Kind.OP:
                 self._note_origins(instruction)
+                if instruction.is_in_loop:
+                    self._unrolled_work += self._work_of(instruction)
             elif instruction.kind is Kind.LOOP_END:
                 self._unrolled += 1  # Even a loop without ops must come to a stop.
-                if self._unrolled > MAX_UNROLLED_OPS:
+                if self._unrolled > MAX_UNROLLED_OPS or self._unrolled_work > MAX_UNROLLED_WORK:
                     return
+
+    def _work_of(self, instruction: Instruction) -> float:
+        """A rough count. That of a product of matrices is the root of the product of their sizes."""
+        results = [self.written_slots[slot] for slot in instruction.outputs]
+        work = float(sum(x.size for x in results if type(x) is Value))
+        if any(word in instruction.node.type for word in _PRODUCTS):
+            operands = [self.load(slot) for slot in instruction.inputs]
+            seen = [self.inspected.get(x.slot) if type(x) is Opaque else x for x in operands]
+            work = math.sqrt(work * math.prod(x.size for x in seen if type(x) is Value))
+        elif instruction.node.lowering and not instruction.node.lowering.anywhere:
+            work *= _WORK_PER_ELEMENT
+        else:
+            return 0
+        return work if self.device is None or self.device.is_host else work / _SPEED_OF_ACCELERATORS
 
     def _note_origins(self, instruction: Instruction) -> None:
         for slot in instruction.outputs:
@@ -141,6 +166,19 @@ class Trace(Walker):
         value = parameter(array.shape, array.dtype)
         self.sources[value] = source
         return value
+
+    def outputs(self, instruction: Instruction, inputs: list[Any]) -> Sequence[Any]:
+        """Much of a graph works on weights alone, and comes out the same for every batch size."""
+        if instruction.kind is not Kind.OP or not all(map(_is_constant, inputs)):
+            return super().outputs(instruction, inputs)
+        folded = instruction.last_folded
+        if folded and all(map(operator.is_, inputs, folded[0])):
+            self._unrolled += instruction.is_in_loop
+            return folded[1]
+        outputs = super().outputs(instruction, inputs)
+        if not instruction.is_stateful and all(map(_is_constant, outputs)):
+            instruction.last_folded = inputs, outputs
+        return outputs
 
     def store(self, slot: int, content: Any) -> None:
         self.written_slots[slot] = content
@@ -199,6 +237,10 @@ class Trace(Walker):
     def write(self, variable: Variable, value: Value) -> None:
         self._writes.append((variable, value))
         self.written_variables[variable] = value
+
+
+def _is_constant(content: Any) -> bool:
+    return type(content) is Value and content.is_constant
 
 
 def _picks_by_position(instruction: Instruction) -> bool:

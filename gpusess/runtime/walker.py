@@ -82,7 +82,7 @@ class Walker(abc.ABC):
                     self.store(slot, DEAD)
             return position + 1
         try:
-            outputs = self._outputs(instruction, inputs)
+            outputs = self.outputs(instruction, inputs)
         except (NeedsConcrete, Refused):
             raise
         except Exception as error:
@@ -91,7 +91,7 @@ class Walker(abc.ABC):
             self.store(slot, content)
         return position + 1
 
-    def _outputs(self, instruction: Instruction, inputs: list[Any]) -> Sequence[Any]:
+    def outputs(self, instruction: Instruction, inputs: list[Any]) -> Sequence[Any]:
         kind = instruction.kind
         if kind is Kind.OP:
             return _checked_outputs(instruction, instruction.call(self.admit(instruction, inputs)))
