@@ -220,7 +220,7 @@ def fill(dims: Array, value: Array) -> Array:
 def range_(start: Array, limit: Array, delta: Array) -> Array:
     first, last, step = _scalar(start), _scalar(limit), _scalar(delta)
     _expect(step > 0 and 0 <= last - first < 2**31)
-    return np.arange(first, last, step, start.dtype)
+    return np.arange(first, last, step, dtype=start.dtype)
 
 
 @form("Reshape")
@@ -280,8 +280,8 @@ def pack(pieces: list[Array], *, axis: int) -> Array:
 @form("Unpack")
 def unpack(x: Array, *, num: int, axis: int) -> list[Array]:
     _expect(x.shape[axis] == num)
-    leading = (slice(None),) * (axis % x.ndim)
-    return [x[*leading, i, ...] for i in range(num)]
+    rows = x.transpose(axis, *(i for i in range(x.ndim) if i != axis % x.ndim))
+    return [rows[i, ...] for i in range(num)]
 
 
 @form("ConcatV2")
@@ -300,7 +300,7 @@ def split(split_dim: Array, x: Array, *, num_split: int) -> list[Array]:
 
 @form("Slice")
 def slice_(x: Array, begin: Array, size: Array) -> Array:
-    key = []
+    key: list[Any] = []
     for start, count, extent in zip(begin.tolist(), size.tolist(), x.shape, strict=True):
         stop = extent if count == -1 else start + count
         _expect(0 <= start <= stop <= extent)

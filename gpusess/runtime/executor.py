@@ -152,7 +152,7 @@ class Executor:
     def _deserves_program(self, position: int, slots: list[Any]) -> bool:
         if self.plan.instructions[position].script_end - position < MIN_FLEXIBLE_OPS:
             return False
-        variants = self._variants.get(position, ())
+        variants = self._variants.get(position, [])
         if sum(len(variant.segments) for variant in variants) < FLEXIBLE_PROGRAMS_AT_ONCE:
             return True
         misses, key = variants[0].misses, variants[0].key(slots)

@@ -189,8 +189,10 @@ class _Wiring:
                 item.map(visit)
             elif isinstance(item, Value) and not item.is_constant:
                 source = self.trace.sources.get(item)
-                is_given = isinstance(source, int) and type(self.trace.slots[source]) is np.ndarray
-                leaves[item] = self.positions[source] if is_given else self.output(item, True)
+                if isinstance(source, int) and type(self.trace.slots[source]) is np.ndarray:
+                    leaves[item] = self.positions[source]
+                else:
+                    leaves[item] = self.output(item, on_host=True)
             return item
 
         visit(composite)

@@ -98,7 +98,7 @@ class Trace(Walker):
                     return
 
     def _work_of(self, instruction: Instruction) -> float:
-        """A rough count. That of a product of matrices is the root of the product of their sizes."""
+        """A rough count. For a product of matrices, the root of the product of their sizes."""
         results = [self.written_slots[slot] for slot in instruction.outputs]
         work = float(sum(x.size for x in results if type(x) is Value))
         if any(word in instruction.node.type for word in _PRODUCTS):

@@ -41,7 +41,7 @@ def _first_sightings(x: Array, axis: int) -> Array:
             offsets = x.astype(np.intp) - lowest.astype(np.intp)
             table = np.empty(span, np.intp)
             table[offsets[::-1].copy()] = np.arange(count - 1, -1, -1)  # The last write stays.
-            return table.take(offsets)
+            return np.asarray(table.take(offsets))
     if x.ndim == 1:
         items = x.tolist()
     else:

@@ -64,7 +64,7 @@ def flat_positions(indices: Array, shape: Sequence[int]) -> Array:
 def checked_positions(indices: Array, shape: Array) -> Array:
     """The same, for entries that have to be inside a valid shape."""
     try:
-        return np.asarray(np.ravel_multi_index(indices.T, shape.tolist()))  # type: ignore[arg-type]
+        return np.asarray(np.ravel_multi_index(indices.T, shape.tolist()))
     except (ValueError, TypeError):  # NumPy also refuses some shapes without axes or elements.
         require_inside(indices, shape)
         return flat_positions(indices, shape.tolist())
