@@ -50,6 +50,11 @@ def epsilon(dtype):
     return max(float(ml_dtypes.finfo(dtype).eps), _FLOAT64_EPSILON)
 
 
+def _as_array(value):
+    """NumPy's own strings would drop trailing zero bytes."""
+    return np.asarray(value, object if isinstance(value, bytes) else None)
+
+
 def _widened(array):
     if not is_inexact(array.dtype):
         return array
@@ -72,7 +77,7 @@ def exactly(array):
 
 def enclose(dtype, centre, radius):
     """Allow for the ends of the dtype's range: overflow, and denormals that may be flushed."""
-    centre = np.asarray(centre, object if dtype.kind == "O" else None)
+    centre = _as_array(centre)
     radius = _nan_as_infinity(np.broadcast_to(radius, centre.shape).astype(np.float64))
     if not is_inexact(dtype):
         return Enclosure(dtype, centre.astype(dtype), np.where(radius > 0, np.inf, 0))
@@ -98,7 +103,7 @@ def pointwise(function, ulps=0, absolute_ulps=0, reach=math.inf):
     """
 
     def rule(dtype, *operands):
-        centre = np.asarray(function(*(x.centre for x in operands)))
+        centre = _as_array(function(*(x.centre for x in operands)))
         radius = np.zeros(centre.shape)
         if any(is_inexact(x.dtype) for x in operands):
             for corner in itertools.product(*map(_ends, operands)):
