@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -62,8 +62,8 @@ class _Variant:
         key += map(type, self._pick_passed(slots))
         if variables:
             key += map(describe, variables)
-        if self.pinned:
-            key += fingerprint([to_host(self.plan, slots[slot]) for slot in self.pinned])
+        for slot in self.pinned:
+            key.append(fingerprint(to_host(self.plan, slots[slot])))
         return tuple(key)
 
 
@@ -99,7 +99,7 @@ class Executor:
         slots[: len(feeds)] = feeds
         instructions = self.plan.instructions
         position, end = 0, len(instructions)
-        used_in_loops: dict[int, set[Segment]] = {}
+        used_in_loops: dict[int, set[Segment]] = defaultdict(set)
         try:
             while position < end:
                 poll()
@@ -114,8 +114,7 @@ class Executor:
                     else:
                         position = self._run_script(position, script_end, slots)
                 elif instruction.is_in_loop:
-                    used = used_in_loops.setdefault(position, set())
-                    position = self._run_segment(position, slots, poll, used)
+                    position = self._run_segment(position, slots, poll, used_in_loops[position])
                 else:
                     position = self._run_segment(position, slots, poll, None)
             if observe:

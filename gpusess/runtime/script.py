@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from gpusess.dtypes import DType
 from gpusess.ops.registry import flat_outputs
 from gpusess.ops.resources import held
 from gpusess.primitives import Value
@@ -137,7 +138,10 @@ class _Writer:
         return f"{output} if {is_fit} else {careful}"
 
 
-def _settled(output: Any, dtype: Any) -> Any:
-    if type(output) in (tuple, list):  # From a function that serves ops with more outputs too.
+def _settled(output: Any, dtype: DType) -> Any:
+    if type(output) is Value:
+        output = output.array
+    elif type(output) in (tuple, list):  # From a function that serves ops with more outputs too.
         (output,) = output
-    return checked_output(output.array if type(output) is Value else output, dtype)
+        return _settled(output, dtype)
+    return checked_output(output, dtype)

@@ -216,9 +216,8 @@ def describe(content: Any) -> Any:
     return content.shape, content.__dlpack_device__()
 
 
-def fingerprint(arrays: Sequence[Any]) -> list[Any]:
-    """The contents of pinned slots."""
-    return [
-        (tuple(x.flat) if x.dtype.kind == "O" else x.tobytes()) if type(x) is np.ndarray else None
-        for x in arrays
-    ]
+def fingerprint(content: Any) -> Any:
+    """The contents of a pinned slot."""
+    if type(content) is not np.ndarray:
+        return None
+    return tuple(content.flat) if content.dtype.hasobject else content.tobytes()

@@ -59,8 +59,8 @@ def _guarded(segment: Segment, feeds: list[Array]) -> Shortcut:
     if program.try_run and not segment.pinned and arguments == list(range(len(feeds))):
         return program.try_run
     run, count = program.try_run or program.run, len(feeds)
-    pick_arguments, pick_pinned = picker(arguments), picker(segment.pinned)
-    contents = fingerprint(pick_pinned(feeds))
+    pick_arguments = picker(arguments)
+    pinned = [(index, fingerprint(feeds[index])) for index in segment.pinned]
     unchecked = set(range(count)) - set(arguments if program.try_run else ())
     expected = [(index, feeds[index].dtype, feeds[index].shape) for index in sorted(unchecked)]
     if any(dtype.hasobject for _, dtype, _ in expected):  # Its elements may not be bytes yet.
@@ -73,11 +73,9 @@ def _guarded(segment: Segment, feeds: list[Array]) -> Shortcut:
             feed = given[index]
             if type(feed) is not np.ndarray or feed.dtype != dtype or feed.shape != shape:
                 return None
-        if contents and (
-            not all(type(x) is np.ndarray for x in given)
-            or fingerprint(pick_pinned(given)) != contents
-        ):
-            return None
+        for index, contents in pinned:
+            if fingerprint(given[index]) != contents:
+                return None
         return run(*pick_arguments(given))
 
     return attempt

@@ -42,10 +42,10 @@ def decode_base64(strings: Array) -> Array:
 
 
 def _from_bytes(strings: Array, data: bytes, width: int, dtype: Dtype, is_little: bool) -> Array:
-    require(
-        width % dtype.itemsize == 0,
-        f"a length of {width} bytes is not a multiple of {dtype.itemsize}, the size of {dtype}",
-    )
+    if width % dtype.itemsize:
+        raise InvalidArgumentError.of(
+            f"a length of {width} bytes is not a multiple of {dtype.itemsize}, the size of {dtype}"
+        )
     # Generated code relies on a bool being 0 or 1.
     values = np.frombuffer(data, np.uint8 if dtype.kind == "b" else dtype).astype(dtype)
     shape = (*strings.shape, width // dtype.itemsize)

@@ -56,7 +56,7 @@ def parse(message_name: str, serialized: Array) -> list[Message]:
 def as_keys(keys: Array | Iterable[Array | bytes]) -> list[str]:
     """Feature names, from a vector, a list of scalars or an attribute."""
     listed = elements(keys) if isinstance(keys, np.ndarray) else keys
-    return [(x if isinstance(x, bytes) else x.item()).decode(errors="replace") for x in listed]
+    return [(x if isinstance(x, bytes) else x.item()).decode("utf-8", "replace") for x in listed]
 
 
 def paired(keys: Sequence[str], *settings: Sequence[Any]) -> list[tuple[Any, ...]]:
@@ -66,31 +66,27 @@ def paired(keys: Sequence[str], *settings: Sequence[Any]) -> list[tuple[Any, ...
     return list(zip(keys, *settings, strict=True))
 
 
-def values_of(features: Iterable[Message | None], key: str, dtype: Dtype) -> list[Row | None]:
-    """Each feature's values, or None if it is absent or of no kind."""
+def values_of(features: Iterable[Message | None], key: str, dtype: Dtype, absent: Any) -> list[Row]:
+    """Each feature's values, or `absent` if it is that, or of no kind."""
     wanted = _KINDS.get(dtype)
     if wanted is None:
         raise UnimplementedError.of(f"features of type {dtype} are not supported")
-    rows: list[Row | None] = []
+    rows: list[Row] = []
     for feature in features:
-        row = None if feature is None else getattr(feature, wanted).value[:]
+        row = absent if feature is None else getattr(feature, wanted).value[:]
         if not row and feature is not None and (kind := feature.WhichOneof("kind")) != wanted:
             if kind:
                 raise InvalidArgumentError.of(
                     f"Key: {key}, Index: {len(rows)}. Data types don't match: "
                     f"expected a {wanted}, got a {kind}"
                 )
-            row = None
+            row = absent
         rows.append(row)
     return rows
 
 
-def _column(examples: Sequence[FeatureMap], key: str, dtype: Dtype) -> list[Row | None]:
-    return values_of([features.get(key) for features in examples], key, dtype)
-
-
-def or_empty(rows: Iterable[Row | None]) -> list[Row]:
-    return [row or () for row in rows]
+def _column(examples: Sequence[FeatureMap], key: str, dtype: Dtype, absent: Any) -> list[Row]:
+    return values_of([features.get(key) for features in examples], key, dtype, absent)
 
 
 def require_counts(rows: Sequence[Row], key: str, count: int) -> None:
@@ -110,7 +106,9 @@ def padded(rows: Sequence[Row], width: int, fill: Any, dtype: Dtype) -> Array:
     return result
 
 
-def _fixed_length(rows: list[Row | None], key: str, shape: Sequence[Any], default: Array) -> Array:
+def _fixed_length(
+    rows: Sequence[Row | None], key: str, shape: Sequence[Any], default: Array
+) -> Array:
     if default.size and default.shape != tuple(shape):
         raise InvalidArgumentError.of(
             f"the default of {key} has shape {list(default.shape)}, not {list(shape)}"
@@ -143,13 +141,14 @@ def sparse_and_dense(
 ) -> Outputs:
     outputs = Outputs([], [], [], [])
     for key, dtype in sparse:
-        outputs.add_sparse(as_sparse(or_empty(_column(examples, key, dtype)), dtype), is_batch)
+        outputs.add_sparse(as_sparse(_column(examples, key, dtype, ()), dtype), is_batch)
     for key, shape, default in dense:
-        dims, rows = shape.dims, _column(examples, key, default.dtype)
+        dims = shape.dims
         if dims is None or None in dims[1:]:
             raise InvalidArgumentError.of(f"the shape of {key} is {shape}, which is not known")
+        rows = _column(examples, key, default.dtype, () if None in dims else None)
         if None in dims:
-            values = _variable_length(or_empty(rows), key, dims[1:], default)
+            values = _variable_length(rows, key, dims[1:], default)
         else:
             values = _fixed_length(rows, key, dims, default)
         outputs.dense_values.append(values if is_batch else values[0, ...])
@@ -206,7 +205,7 @@ def ragged(
     """The values and the row splits of each feature."""
     values, splits = [], []
     for key, dtype, splits_dtype in wanted:
-        rows = or_empty(_column(examples, key, dtype))
+        rows = _column(examples, key, dtype, ())
         values.append(flattened(rows, dtype))
         splits.append(row_splits(rows, splits_dtype))
     return values, splits

@@ -37,7 +37,7 @@ class _Batch:
     def _steps(self, key: str, dtype: Dtype) -> tuple[list[list[Row]], list[Row]]:
         """The steps of each example, and those of all in one list."""
         found = [lists[key].feature if key in lists else () for lists in self._lists]
-        steps = [features.or_empty(features.values_of(listed, key, dtype)) for listed in found]
+        steps = [features.values_of(listed, key, dtype, ()) for listed in found]
         return steps, steps[0] if len(steps) == 1 else [row for rows in steps for row in rows]
 
     def lists(

@@ -26,6 +26,7 @@ from gpusess.primitives import Array
 
 # A character is any byte and the continuation bytes after it, so malformed UTF-8 is no error.
 _CHARACTER = re.compile(rb".[\x80-\xbf]*", re.DOTALL)
+_BYTES = [bytes([byte]) for byte in range(256)]
 
 
 def _units(unit: str) -> Callable[[bytes], Sequence[Any]]:
@@ -89,7 +90,7 @@ def split_at_any(strings: Array, delimiter: Array, *, skip_empty: bool) -> tuple
     require_rank(strings, 1, "input")
     delimiters, texts = scalar(delimiter, "delimiter"), strings.tolist()
     if not delimiters:
-        return as_sparse([[text[i : i + 1] for i in range(len(text))] for text in texts], object)
+        return as_sparse([[_BYTES[byte] for byte in text] for text in texts], object)
     first = delimiters[:1]
     if len(delimiters) > 1:
         all_to_first = bytes.maketrans(delimiters, first * len(delimiters))
