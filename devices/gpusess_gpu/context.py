@@ -35,6 +35,7 @@ class Context:
         self._thread = _ThreadState()
         self._spare_streams: list[Any] = []
         self._is_started = False
+        forking.keep_in_children(self)
 
     @property
     def stream(self) -> Any:

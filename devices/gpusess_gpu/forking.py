@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import weakref
 
 from gpusess.errors import FailedPreconditionError
 
@@ -13,11 +14,18 @@ EXPLANATION = (
 
 is_forked = False
 _has_started_cuda = False
+_owners: weakref.WeakSet[object] = weakref.WeakSet()
+_inherited: list[object] = []
 
 
 def note_cuda_start() -> None:
     global _has_started_cuda
     _has_started_cuda = True
+
+
+def keep_in_children(owner: object) -> None:
+    """In a child, never let go of this owner of CUDA objects, whose destructors would call CUDA."""
+    _owners.add(owner)
 
 
 def refuse_if_forked() -> None:
@@ -28,6 +36,7 @@ def refuse_if_forked() -> None:
 def _note_fork() -> None:
     global is_forked
     is_forked = _has_started_cuda
+    _inherited.extend(_owners)
 
 
 if hasattr(os, "register_at_fork"):

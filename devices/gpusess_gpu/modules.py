@@ -56,7 +56,7 @@ def compile_text(text: str, architecture: str, *options: str) -> tuple[bytes, st
         nvrtc.compileProgram(program, (*_OPTIONS, f"--gpu-architecture={architecture}", *options))
         is_ptx = architecture.startswith("compute")
         image = nvrtc.getPTX(program) if is_ptx else nvrtc.getCUBIN(program)
-        return image, nvrtc.getProgramLog(program)
+        return image + b"\0", nvrtc.getProgramLog(program)  # CuPy cuts off the last byte.
     except nvrtc.NVRTCError:
         log = nvrtc.getProgramLog(program)
         raise InternalError.of(f"A generated CUDA kernel does not compile:\n{log}") from None

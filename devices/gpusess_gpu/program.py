@@ -31,6 +31,7 @@ class GpuProgram:
         self.idle: list[Replay] = []
         self.last_used = next(_clock)
         self.replay_bytes = self._code.replay_bytes
+        forking.keep_in_children(self)
 
     def run(self, *arrays: Any) -> tuple[Any, ...]:
         forking.refuse_if_forked()

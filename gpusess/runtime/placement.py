@@ -197,7 +197,8 @@ def _colocation_groups(nodes: Iterable[Node]) -> dict[Node, list[Node]]:
         ]
         if "_class" in node.attrs:
             peers += [
-                x.removeprefix(COLOCATION_PREFIX).decode() for x in node.attrs["_class"].list.s
+                x.removeprefix(COLOCATION_PREFIX).decode(errors="replace")
+                for x in node.attrs["_class"].list.s
             ]
         for peer in peers:
             parents[root(peer)] = root(node)

@@ -179,6 +179,11 @@ def test_short_floats_round_after_each_step(gpu, dtype):
     np.testing.assert_array_equal(got, (x * y + dtype(0.3)) / y)
 
 
+def test_a_long_float16_product_is_summed_in_float32(gpu):
+    a = np.repeat(np.float16([100, -100]), 20_000)[None]  # Either half alone would overflow.
+    assert run(gpu, p.matmul, a, np.ones((40_000, 1), np.float16)) == 0
+
+
 def test_a_multiplication_is_not_fused_into_an_addition(gpu):
     x, y = normal(500), normal(500, seed=1)
     np.testing.assert_array_equal(run(gpu, lambda x, y: x * y + 0.3, x, y), x * y + np.float32(0.3))

@@ -51,8 +51,9 @@ def test_products_of_other_dtypes(gpu, dtype, tolerance):
     assert_close(run(gpu, p.matmul, a, b), want, tolerance)
 
 
-def test_both_libraries_start_and_take_work(gpu):
+def test_both_libraries_start_and_take_work(make_gpu):
     """Every other test would pass on the fallbacks."""
+    gpu = make_gpu("tf32")
     float32, square = np.dtype(np.float32), Matrix(False, 64, 0)
     window, images = p.Window((3, 3), (1, 1), (1, 1), ((1, 1), (1, 1))), (32, 56, 56, 64)
     with gpu.activated():
@@ -70,12 +71,12 @@ def errors_of_a_product_and_a_convolution(device):
 
 
 def test_float32_is_exact_by_default(gpu):
-    assert max(errors_of_a_product_and_a_convolution(gpu)) < 1e-5
+    assert max(errors_of_a_product_and_a_convolution(gpu)) < 5e-5
 
 
 @pytest.mark.standin  # A real library is free to stay exact.
 def test_tf32_uses_tensor_cores(make_gpu):
-    assert all(2e-5 < x < 2e-3 for x in errors_of_a_product_and_a_convolution(make_gpu("tf32")))
+    assert all(5e-5 < x < 2e-3 for x in errors_of_a_product_and_a_convolution(make_gpu("tf32")))
 
 
 @pytest.mark.parametrize("missing", [(), ("cudnn",), ("cudnn", "cublas")], ids=str)

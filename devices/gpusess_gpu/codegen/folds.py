@@ -7,6 +7,7 @@ import math
 from gpusess.compiler.kernel import Access, Call, Kernel
 from gpusess.primitives.convolution import Window
 from gpusess.primitives.layout import Layout, Shape
+from gpusess_gpu.codegen.expressions import widened
 from gpusess_gpu.codegen.nests import (
     Fold,
     Guard,
@@ -122,10 +123,11 @@ def in_two_steps(nest: Nest) -> list[Nest]:
     if longest % length:
         fold = fold._replace(guards=(*fold.guards, Guard(coordinate(space, {axis: 1}), longest)))
     terms = (*space[rank:axis], length, *space[axis + 1 :])
-    partial = scratch((parts, *nest.shape), fold.dtype)
+    dtype = widened(fold.dtype)
+    partial = scratch((parts, *nest.shape), dtype)
     first = Nest(
         partial.layout.shape,
-        anchor_alone(fold.dtype),
+        anchor_alone(dtype),
         partial,
         fold.with_layouts(terms, parts_first),
     )

@@ -44,8 +44,10 @@ def _radices(length: int) -> list[int]:
 
 
 def _roots(rows: int, columns: int, period: int, sign: int, like: Value) -> Value:
+    """Powers of a root of unity. Those on the axes are exact."""
     turns = np.outer(np.arange(rows), np.arange(columns)) % period / period
-    return p.constant(np.exp(sign * 2j * np.pi * turns), like.dtype)
+    roots = np.exp(sign * 2j * np.pi * turns)
+    return p.constant(np.where(turns % 0.25 == 0, roots.round(), roots), like.dtype)
 
 
 def _along_last_axis(x: Value, sign: int) -> Value:

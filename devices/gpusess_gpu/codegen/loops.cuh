@@ -57,10 +57,11 @@ INLINE T join_lanes(T value, bool is_first, Combine combine, T* shared) {
 
 // LANES threads share the `count` terms of each output. Neighbouring threads take neighbouring
 // terms if ALONG_TERMS, and else neighbouring outputs: whichever are neighbours in memory.
-template <int LANES, bool ALONG_TERMS, int UNROLL, class Index, class T, class Accumulate,
-          class Combine, class Finish>
+// BATCH terms follow each other with no branch between, which keeps their loads in flight.
+template <int LANES, bool ALONG_TERMS, int BATCH, class Index, class T, class Accumulate,
+          class Combine, class Finish, class Store>
 INLINE void fold(Span<Index> span, Index count, T identity, void* shared, Accumulate accumulate,
-                 Combine combine, Finish finish) {
+                 Combine combine, Finish finish, Store store) {
   constexpr int WIDTH = THREADS / LANES;
   const int lane = LANES == 1 ? 0 : ALONG_TERMS ? threadIdx.x % LANES : threadIdx.x / WIDTH;
   const int slot = ALONG_TERMS ? threadIdx.x / LANES : threadIdx.x % WIDTH;
@@ -68,12 +69,17 @@ INLINE void fold(Span<Index> span, Index count, T identity, void* shared, Accumu
   for (Index first = span.begin; first < span.end; first += WIDTH) {
     const Index i = first + slot;
     T total = identity;
-    if (i < span.end) {
-#pragma unroll UNROLL
-      for (Index k = lane; k < count; k += LANES) total = accumulate(total, i, k);
+#pragma unroll 1
+    for (Index first_k = lane; first_k < count && i < span.end; first_k += BATCH * LANES) {
+#pragma unroll
+      for (int j = 0; j < BATCH; ++j) {
+        const Index k = first_k + j * LANES;
+        const T next = accumulate(total, i, minimum(k, count - 1));
+        total = k < count ? next : total;
+      }
     }
     total = join_lanes<LANES, ALONG_TERMS ? 1 : WIDTH>(total, lane == 0, combine, (T*)shared);
-    if (lane == 0 && i < span.end) finish(i, total);
+    if (lane == 0 && i < span.end) store(i, finish(i, total));
   }
 }
 
@@ -106,10 +112,10 @@ template <int TILE, bool ALONG_TERMS> struct Panel {
 
 // One TILE by TILE piece of a matrix product. Each thread sums 4 by 4 outputs; in a small tile,
 // several teams of threads split the terms, so that a small product still fills the device.
-template <int TILE, bool LEFT_ALONG_TERMS, bool RIGHT_ALONG_TERMS, class Index, class Left,
-          class Right, class Finish>
+template <int TILE, bool LEFT_ALONG_TERMS, bool RIGHT_ALONG_TERMS, int BATCH, class Index,
+          class Left, class Right, class Finish, class Store>
 INLINE void tile(Index block, Index rows, Index columns, Index count, void* shared, Left load_left,
-                 Right load_right, Finish finish) {
+                 Right load_right, Finish finish, Store store) {
   Panel<TILE, LEFT_ALONG_TERMS> left;
   Panel<TILE, RIGHT_ALONG_TERMS> right;
   constexpr int DEPTH = decltype(left)::DEPTH, PITCH = decltype(left)::PITCH;
@@ -156,11 +162,16 @@ INLINE void tile(Index block, Index rows, Index columns, Index count, void* shar
         make_float4(sums[j][0], sums[j][1], sums[j][2], sums[j][3]);
   }
   __syncthreads();
-#pragma unroll 1
-  for (int cell = threadIdx.x; cell < TILE * TILE; cell += THREADS) {
-    float total = partial[cell];
-    for (int other = 1; other < TEAMS; ++other) total += partial[other * TILE * TILE + cell];
-    const Index m = top + cell / TILE, n = start + cell % TILE;
-    if (m < rows && n < columns) finish(b, m, n, total);
-  }
+  auto row = [&](int cell) LAMBDA { return top + cell / TILE; };
+  auto column = [&](int cell) LAMBDA { return start + cell % TILE; };
+  map<BATCH>(
+      Span<int>(0, TILE * TILE, TILE * TILE),
+      [&](int cell) LAMBDA {
+        float total = partial[cell];
+        for (int other = 1; other < TEAMS; ++other) total += partial[other * TILE * TILE + cell];
+        return finish(b, minimum(row(cell), rows - 1), minimum(column(cell), columns - 1), total);
+      },
+      [&](int cell, auto result) LAMBDA {
+        if (row(cell) < rows && column(cell) < columns) store(b, row(cell), column(cell), result);
+      });
 }

@@ -43,13 +43,12 @@ from gpusess_gpu.codegen.rewrites import CONVOLUTIONS, MERGE_RUNS
 
 _FOLDS: dict[p.Primitive, Callable[[Kernel, Call], Nest]] = {
     CONTRACT: folds.contraction,
-    CONV: folds.convolution,
     POOL: folds.pooling,
     SCAN: folds.short_scan,
 }
 _MOST_UNFOLDED_ELEMENTS = 1 << 29  # Beyond this, windows are read in place and not copied out.
 _FEW_TERMS = 48  # With no more, a second pass over the result costs more than cuBLAS saves.
-_FEWEST_GROUP_OUTPUTS = 4  # Below this a convolution is depthwise, with nothing for a library.
+_NARROWEST_MATRIX = 4  # A stack of narrower ones, as in a depthwise convolution, is not for BLAS.
 
 
 def is_moving(function: Function, buffer: Buffer) -> bool:
@@ -81,14 +80,18 @@ class _Lowering:
         if isinstance(anchor, Reduction):
             fold = Fold(anchor.combiner, anchor.shape, anchor.expression)
             nest = dataclasses.replace(nest, anchor=fold)
-        elif anchor is not None:
-            if anchor.primitive in CONVOLUTIONS and self._add_convolution(nest, anchor):
+        elif anchor is not None and anchor.primitive in CONVOLUTIONS:
+            # A gradient is here only if cuDNN has a plan for it.
+            folded = folds.convolution(kernel, anchor) if anchor.primitive is CONV else None
+            if (folded is None or _needs_a_library(folded)) and self._add_convolution(nest, anchor):
                 return
-            if anchor.primitive in _FOLDS:
-                nest = _FOLDS[anchor.primitive](kernel, anchor)
-            else:
-                nest = dataclasses.replace(nest, anchor=self._routine(kernel, anchor))
-        if not self._add_gemm(nest):
+            assert folded
+            nest = folded
+        elif anchor is not None and anchor.primitive in _FOLDS:
+            nest = _FOLDS[anchor.primitive](kernel, anchor)
+        elif anchor is not None:
+            nest = dataclasses.replace(nest, anchor=self._routine(kernel, anchor))
+        if not (_needs_a_library(nest) and self._add_gemm(nest)):
             self.tasks += folds.in_two_steps(nest)
 
     # Operands
@@ -159,16 +162,10 @@ class _Lowering:
 
     def _add_gemm(self, nest: Nest) -> bool:
         product, fold = nest.product, nest.anchor
-        if product is None or not is_worth_a_library(nest.size * nest.count):
-            return False
-        assert isinstance(fold, Fold)
+        assert product and isinstance(fold, Fold)
         batch, rows, columns, terms = map(nest.extent, product)
-        is_matrix_product = min(rows, columns) >= _FEWEST_GROUP_OUTPUTS or batch == 1
         is_too_large = bool(fold.guards) and batch * rows * terms > _MOST_UNFOLDED_ELEMENTS
-        if not is_matrix_product or is_too_large or max(batch, rows, columns, terms) >= 2**31:
-            return False
-        has_epilogue = len(nest.expression.steps) > 1
-        if has_epilogue and terms <= _FEW_TERMS and threads.tile_size(nest):
+        if is_too_large or max(batch, rows, columns, terms) >= 2**31:
             return False
         groups = [
             (product.batch, product.rows, product.terms),
@@ -208,13 +205,8 @@ class _Lowering:
             order = outputs_first
         else:
             second = Access(second.buffer, second.layout.permuted(outputs_first))
-        if call.primitive is CONV:
-            groups = problem.x[-1] // problem.filters[-1]
-            is_depthwise = groups > 1 and problem.y[-1] // groups < _FEWEST_GROUP_OUTPUTS
-            if is_depthwise or not is_worth_a_library(problem.products):
-                return False
-            if self._add_fused_convolution(nest, problem, first, second):
-                return True
+        if call.primitive is CONV and self._add_fused_convolution(nest, problem, first, second):
+            return True
         prepared = self._libraries.convolution(problem)
         if prepared is not None:
             self._add_call(prepared, [self._fixed(first), self._fixed(second)], order, nest)
@@ -244,6 +236,17 @@ class _Lowering:
         order = tuple(range(len(nest.shape)))
         self._add_call(prepared, [*operands, _constant(epilogue.bias)], order, rest)
         return True
+
+
+def _needs_a_library(nest: Nest) -> bool:
+    """Whether a nest is a matrix product or a convolution that a library does faster."""
+    if nest.product is None or not is_worth_a_library(nest.size * nest.count):
+        return False
+    batch, rows, columns, terms = map(nest.extent, nest.product)
+    if batch > 1 and min(rows, columns) < _NARROWEST_MATRIX:
+        return False
+    has_epilogue = len(nest.expression.steps) > 1
+    return not (has_epilogue and terms <= _FEW_TERMS and threads.tile_size(nest))
 
 
 def _constant(value: p.Value) -> Access:

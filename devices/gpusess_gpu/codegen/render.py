@@ -31,7 +31,6 @@ Indices: TypeAlias = Mapping[str, Axes]
 
 # Without a least number of blocks, the assembler spills registers to fit more of them.
 _LAUNCH_BOUNDS = "__launch_bounds__(THREADS, 2)"
-_MOST_UNROLLED_TERMS = 9
 _SHARED_BYTES_PER_THREAD = {"tile": 64, "fold": 16}
 _INT32_REACH = 2**30  # Leaves room for the loops to overshoot.
 
@@ -89,9 +88,13 @@ def _position(layout: Layout, indices: Indices) -> str:
 
 
 def _admits(guards: Sequence[Guard], indices: Indices) -> str:
-    return " && ".join(
-        f"Unsigned({_position(at, indices)} + {at.offset}) < {extent}" for at, extent in guards
+    return " & ".join(
+        f"(Unsigned({_position(at, indices)} + {at.offset}) < {extent})" for at, extent in guards
     )
+
+
+def _declared(indices: Indices) -> str:
+    return ", ".join(f"Index {name}" for name in indices)
 
 
 def _boolean(flag: bool) -> str:
@@ -158,31 +161,35 @@ class _Writer:
     def number(self, value: int) -> str:
         return self._scalar(self._index_dtype.type(value))
 
-    def _element(self, access: Access, indices: Indices, further: str = "") -> str:
+    def _element(
+        self, access: Access, indices: Indices, further: str = "", is_guarded: bool = False
+    ) -> str:
+        """A guarded access that is not admitted reads element 0, which is cheaper than a branch."""
         buffer, layout = access
+        position, offset = _position(layout, indices) + further, layout.offset
+        if is_guarded:
+            position, offset = f"is_admitted ? {position} + {self.number(offset)} : 0", 0
         pointer = c_type(buffer.dtype) + "*"
         if self._is_moving(buffer):
             kept = self._argument(f"{pointer} const*", Address(buffer))
             start = f"{kept}_start"
-            self._preamble.append(
-                f"  {pointer} const {start} = *{kept} + {self.number(layout.offset)};"
-            )
+            self._preamble.append(f"  {pointer} const {start} = *{kept} + {self.number(offset)};")
         else:
-            start = self._argument(pointer, Address(buffer, layout.offset))
-        return f"{start}[{_position(layout, indices)}{further}]"
+            start = self._argument(pointer, Address(buffer, offset))
+        return f"{start}[{position}]"
 
     # Expressions
 
-    def _evaluate(self, expression: Expression, indices: Indices, anchor: str = "") -> str:
+    def _evaluate(
+        self, expression: Expression, indices: Indices, anchor: str = "", is_guarded: bool = False
+    ) -> str:
         """Write a line for each step, and give the name of the result."""
         steps = expression.steps
         for number, step in enumerate(steps):
             operands = [f"v{arg}" for arg in step.args]
-            if step.op == "load":
-                text = self._element(expression.loads[step.source], indices)
-            elif step.op == "gather":
-                further = " + Index({}) * Index({})".format(*operands)
-                text = self._element(expression.loads[step.source], indices, further)
+            if step.op in ("load", "gather"):
+                further = " + Index({}) * Index({})".format(*operands) if operands else ""
+                text = self._element(expression.loads[step.source], indices, further, is_guarded)
             elif step.op == "scalar":
                 text = self._scalar(expression.scalars[step.source])
             elif step.op == "literal":
@@ -195,10 +202,15 @@ class _Writer:
         return f"v{len(steps) - 1}"
 
     def _write_finish(self, nest: Nest, indices: Indices, total: Dtype) -> None:
-        counters = "".join(f"Index {name}, " for name in indices)
-        with self._function("finish", f"{counters}{c_type(total)} total"):
-            result = self._evaluate(nest.expression, indices, "total")
-            self.line(f"{self._element(nest.store, indices)} = {result};")
+        with self._function("finish", f"{_declared(indices)}, {c_type(total)} total"):
+            self.line(f"return {self._evaluate(nest.expression, indices, 'total')};")
+        self._write_store(nest, indices)
+
+    def _write_store(self, nest: Nest, indices: Indices) -> None:
+        with self._function(
+            "store", f"{_declared(indices)}, {c_type(nest.store.buffer.dtype)} result"
+        ):
+            self.line(f"{self._element(nest.store, indices)} = result;")
 
     def _write_combine(self, combiner: str, dtype: Dtype) -> None:
         with self._function("combine", f"{c_type(dtype)} x, {c_type(dtype)} y"):
@@ -234,8 +246,7 @@ class _Writer:
         with self._function("compute", "Index i"):
             found = self._call(nest.anchor, indices) if isinstance(nest.anchor, Routine) else ""
             self.line(f"return {self._evaluate(nest.expression, indices, found)};")
-        with self._function("store", f"Index i, {c_type(nest.store.buffer.dtype)} result"):
-            self.line(f"{self._element(nest.store, indices)} = result;")
+        self._write_store(nest, indices)
         self.line(f"map<{threads.batch_per_thread(nest)}>(span, compute, store);")
 
     def _call(self, routine: Routine, indices: Indices) -> str:
@@ -254,23 +265,25 @@ class _Writer:
         self._write_combine(fold.combiner, dtype)
         with self._function("accumulate", f"{c_type(dtype)} total, Index i, Index k"):
             if fold.guards:
-                self.line(f"if (!({_admits(fold.guards, indices)})) return total;")
-            term = self._evaluate(fold.expression, indices)
+                self.line(f"const bool is_admitted = {_admits(fold.guards, indices)};")
+            term = self._evaluate(fold.expression, indices, is_guarded=bool(fold.guards))
             if fold.is_sum_of_products and dtype.kind == "f":
-                self.line(f"return fma({converted('v0', dtype)}, {converted('v1', dtype)}, total);")
-            elif fold.skips_nan:
-                self.line(f"return fmax(total, {term});")
+                result = f"fma({converted('v0', dtype)}, {converted('v1', dtype)}, total)"
             else:
-                self.line(f"return combine(total, {converted(term, dtype)});")
+                result = (
+                    f"{'fmax' if fold.skips_nan else 'combine'}(total, {converted(term, dtype)})"
+                )
+            self.line(
+                f"return is_admitted ? {result} : total;" if fold.guards else f"return {result};"
+            )
         self._write_finish(nest, outputs, dtype)
         self._use_shared_memory("fold")
-        is_unrolled = lanes == 1 and nest.count <= _MOST_UNROLLED_TERMS
-        count = f"Index({nest.count})" if is_unrolled else self.number(nest.count)
-        unroll = nest.count if is_unrolled else 4 if nest.count > 4 * lanes else 1
+        batch = threads.terms_at_a_time(nest, lanes)
+        count = f"Index({batch})" if batch == nest.count else self.number(nest.count)
         start = np.finfo(dtype).min if fold.skips_nan else identity_of(fold.combiner, dtype)
         identity = self._scalar(start)
-        loop = f"fold<{lanes}, {_boolean(threads.reads_along_terms(nest))}, {unroll}>"
-        self.line(f"{loop}(span, {count}, {identity}, shared, accumulate, combine, finish);")
+        loop = f"fold<{lanes}, {_boolean(threads.reads_along_terms(nest))}, {batch}>"
+        self.line(f"{loop}(span, {count}, {identity}, shared, accumulate, combine, finish, store);")
 
     def _tile(self, nest: Nest, size: int) -> None:
         product, fold = nest.product, nest.anchor
@@ -289,5 +302,5 @@ class _Writer:
         self._write_finish(nest, outputs, np.dtype(np.float32))
         self._use_shared_memory("tile")
         extents = ", ".join(self.number(nest.extent(axes)) for axes in product[1:])
-        loop = f"tile<{size}, {', '.join(orientations)}>"
-        self.line(f"{loop}(block, {extents}, shared, left, right, finish);")
+        loop = f"tile<{size}, {', '.join(orientations)}, {threads.outputs_at_a_time(nest, size)}>"
+        self.line(f"{loop}(block, {extents}, shared, left, right, finish, store);")

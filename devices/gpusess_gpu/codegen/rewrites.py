@@ -86,7 +86,7 @@ def _has_plan(value: Value, libraries: Libraries) -> bool:
 
 
 def _on_tensor_cores(narrowed: Value, libraries: Libraries) -> Value | None:
-    """A large product of 16-bit floats without the casts around it: libraries sum in float32."""
+    """A product of 16-bit floats without the casts around it. It is still summed in float32."""
     (wide,) = narrowed.inputs
     if not is_short_float(narrowed.dtype) or wide.primitive not in (CONTRACT, *CONVOLUTIONS):
         return None

@@ -15,6 +15,9 @@ FULL_DEVICE = 512  # About as many blocks as keep a large GPU busy.
 _TILES = (64, 32, 16)
 _FEWEST_TILED_PRODUCTS = 1 << 18
 _TERMS_PER_THREAD = 4  # With fewer, joining the lanes costs more than their work.
+_MOST_TERMS_PER_THREAD = 16  # More lanes than that needs put more loads in flight.
+_SHORT_FOLD = 9  # One thread takes up to this many terms in one go: a 3 by 3 window.
+_SHORT_EXPRESSION = 32  # Steps, up to which repeating an expression is worth the code.
 _SECTOR = 8  # The float32 elements that one memory transaction brings.
 
 
@@ -35,6 +38,11 @@ def tile_size(nest: Nest) -> int | None:
         size for size in _TILES if size <= narrowest and tile_count(nest, size) >= FULL_DEVICE // 4
     )
     return next(fitting, _TILES[-1])
+
+
+def outputs_at_a_time(nest: Nest, tile: int) -> int:
+    """How many of a tile's outputs a thread finishes together."""
+    return min(4, tile * tile // THREADS) if len(nest.expression.steps) <= _SHORT_EXPRESSION else 1
 
 
 def tile_count(nest: Nest, size: int) -> int:
@@ -65,15 +73,29 @@ def reads_along_terms(nest: Nest) -> bool:
 
 def lanes(nest: Nest, share: int) -> int:
     """The threads that work on one output, if a block has `share` outputs."""
+    if nest.count <= _SHORT_FOLD:
+        return 1
     wanted = THREADS // _power_of_two_above(min(share, THREADS))
     if reads_along_terms(nest):
         wanted = max(wanted, WARP)
     return min(wanted, _power_of_two_above(nest.count / _TERMS_PER_THREAD))
 
 
+def terms_at_a_time(nest: Nest, lanes: int) -> int:
+    assert isinstance(nest.anchor, Fold)
+    steps = len(nest.anchor.expression.steps)
+    if steps > _SHORT_EXPRESSION:
+        return 1
+    if nest.count <= _SHORT_FOLD:
+        return nest.count
+    return min(_power_of_two_above(nest.count / lanes), 8 if steps <= 4 else 4)
+
+
 def batch_per_thread(nest: Nest) -> int:
     """The outputs that a thread of a nest without a fold computes at a time."""
-    is_streaming = nest.size >= 4 * FULL_DEVICE * THREADS and len(nest.expression.steps) <= 32
+    is_streaming = (
+        nest.size >= 4 * FULL_DEVICE * THREADS and len(nest.expression.steps) <= _SHORT_EXPRESSION
+    )
     return 4 if is_streaming and nest.anchor is None else 1
 
 
@@ -82,6 +104,8 @@ def natural_share(nest: Nest) -> int:
     if not isinstance(nest.anchor, Fold):
         return THREADS * batch_per_thread(nest)
     share = _power_of_two_above(nest.size / FULL_DEVICE)
-    if not reads_along_terms(nest):
+    if reads_along_terms(nest):
+        share = min(share, _power_of_two_above(THREADS * _MOST_TERMS_PER_THREAD / nest.count))
+    else:
         share = max(share, _SECTOR)
     return THREADS // lanes(nest, share)
