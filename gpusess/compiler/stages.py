@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpusess.compiler.function import Function
-from gpusess.primitives.value import Value
+from gpusess.primitives.movement import MATERIALIZE
+from gpusess.primitives.value import Value, parameter
 
 
 class Stage(NamedTuple):
@@ -27,8 +28,9 @@ def split(function: Function, generates: Callable[[Value], bool]) -> list[Stage]
     for value in computed:
         lowest = max((level.get(x, 0) for x in value.inputs), default=0)
         level[value] = lowest + (lowest % 2 == generates(value))
-    if len(set(level.values())) <= 1:
-        return [Stage(function, set(level.values()) == {0})]
+    levels = set(level.values())
+    if levels in (set(), {1}) or (levels == {0} and _holds_boundary(function, generates)):
+        return [Stage(function, levels == {0})]
 
     inputs: dict[int, dict[Value, None]] = defaultdict(dict)
     outputs: dict[int, dict[Value, None]] = defaultdict(dict)
@@ -55,3 +57,9 @@ def split(function: Function, generates: Callable[[Value], bool]) -> list[Stage]
         )
         for number in sorted(outputs)
     ]
+
+
+def _holds_boundary(function: Function, generates: Callable[[Value], bool]) -> bool:
+    """An input that is unused, or is passed straight on, may be of any dtype."""
+    dtypes = {value.dtype for value in (*function.inputs, *function.outputs)}
+    return all(generates(MATERIALIZE(parameter((), dtype))) for dtype in dtypes)

@@ -92,6 +92,14 @@ def test_the_inputs_of_a_recurrence_are_multiplied_at_once(times, is_hoisted):
     np.testing.assert_allclose(run(compute, inputs, initial), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("other", [np.array([b"a"], object), np.float16([2]), np.complex64([3j])])
+def test_dtypes_that_are_not_compiled_can_pass_by_a_kernel(other):
+    x = np.float32([1, 2])
+    assert run(lambda x, unused: x + x, x, other).tolist() == [2, 4]
+    for passed in run(lambda x, y: [x + x, y, p.constant(other)], x, other)[1:]:
+        np.testing.assert_array_equal(passed, other, strict=True)
+
+
 def scratch(nbytes):
     return Buffer("scratch", np.dtype(np.uint8), nbytes)
 

@@ -42,6 +42,12 @@ def _shift(function):
     return pointwise(lambda x, count: function(x, np.clip(count, 0, 8 * x.itemsize - 1)))
 
 
+def _erf(dtype, x):
+    """TensorFlow's float64 kernel gives NaN where the square of the operand overflows."""
+    result = pointwise(np.vectorize(math.erf, "d"), _LIBRARY)(dtype, x)
+    return result.opened((dtype == np.float64) & np.isinf(x.centre**2))
+
+
 ADD, SUBTRACT, MULTIPLY = map(_rounded, (np.add, np.subtract, np.multiply))
 DIVIDE = pointwise(np.divide, 4)
 EXP, LOG = pointwise(np.exp, _LIBRARY), pointwise(np.log, _LIBRARY)
@@ -73,7 +79,7 @@ UNARY = [
     ("Reciprocal", pointwise(np.reciprocal, 4), FLOATS, 0.3),
     ("Sin", pointwise(np.sin, _LIBRARY, 2, reach=0.01), WIDE_FLOATS, 0.3),
     ("Atan", pointwise(np.arctan, _LIBRARY), WIDE_FLOATS, 0.3),
-    ("Erf", pointwise(np.vectorize(math.erf, "d"), _LIBRARY), WIDE_FLOATS, 0.3),
+    ("Erf", _erf, WIDE_FLOATS, 0.3),
     ("Invert", pointwise(np.invert), INTEGERS, 1),
     ("LogicalNot", pointwise(np.invert), (BOOL,), 3),
     ("Conj", pointwise(np.conj), COMPLEX, 1),
