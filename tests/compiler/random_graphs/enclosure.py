@@ -127,10 +127,11 @@ def pointwise(function, ulps=0, absolute_ulps=0, reach=math.inf):
 
 
 def _ends(x):
-    """Written so that an exact zero gives both zeros: its sign is not specified."""
+    """And a zero between them. An exact zero gives both zeros, as its sign is not specified."""
     if not is_inexact(x.dtype):
         return [x.centre]
-    return [-(x.radius - x.centre), x.centre + x.radius]
+    ends, holds_zero = [-(x.radius - x.centre), x.centre + x.radius], np.abs(x.centre) < x.radius
+    return [*ends, np.where(holds_zero, 0, x.centre)] if holds_zero.any() else ends
 
 
 def moved(function):
