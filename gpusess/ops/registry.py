@@ -123,7 +123,10 @@ def _as_annotated(attr: Any, annotation: str) -> Any:
 def flat_outputs(result: Any) -> list[Any]:
     if not isinstance(result, (tuple, list)):
         return [] if result is None else [result]
-    return [item for part in result for item in (part if isinstance(part, list) else [part])]
+    outputs: list[Any] = []
+    for part in result:
+        outputs += part if isinstance(part, list) else [part]
+    return outputs
 
 
 _LOWERINGS: dict[str, Lowering] = {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -76,6 +77,8 @@ class Items:
 
     def get(self, index: int) -> Item | None:
         writes = self.history.writes.get(index, ())
+        if writes and writes[-1][0] < self.version:
+            return writes[-1][1]
         if seen := writes and bisect.bisect_left(writes, self.version, key=operator.itemgetter(0)):
             return writes[seen - 1][1]
         if self.rows is not None and index < self.rows.shape[0]:
@@ -120,12 +123,14 @@ class Items:
 
     def map(self, convert: Callable[[Any], Any]) -> Items:
         """A copy with a history of its own."""
+        copy = Items(self.length, None if self.rows is None else convert(self.rows))
+        if not self.version:
+            return copy
         written = [
             (index, self.get(index))
             for index, writes in self.history.writes.items()
             if index < self.length and writes[0][0] < self.version
         ]
-        copy = Items(self.length, None if self.rows is None else convert(self.rows))
         return copy._appended({i: None if x is None else convert(x) for i, x in written})
 
 
@@ -138,13 +143,15 @@ def add(a: Any, b: Any) -> Any:
     return a + b
 
 
+@functools.lru_cache(maxsize=1024)
+def _merged(a: tuple[int | None, ...] | None, b: tuple[int | None, ...] | None) -> TensorShape:
+    """A loop merges the same few shapes in each of its iterations."""
+    return TensorShape(a).merge_with(b)
+
+
 def merge_shapes(a: TensorShape, b: TensorShape | Shape) -> TensorShape:
-    if a.dims == (dims := b.dims if isinstance(b, TensorShape) else b) or dims is None:
-        return a
-    if a.dims is None and isinstance(b, TensorShape):
-        return b
     try:
-        return a.merge_with(b)
+        return _merged(a.dims, b.dims if isinstance(b, TensorShape) else b)
     except ValueError as error:
         raise InvalidArgumentError.of(str(error)) from None
 
@@ -164,18 +171,20 @@ def defined(shape: TensorShape) -> Shape:
 
 def tensors(items: Iterable[Item]) -> list[Value]:
     listed = list(items)
-    values = [item for item in listed if isinstance(item, Value)]
+    values = [item for item in listed if type(item) is Value]
     require_supported(len(values) == len(listed), "this op on variants")
     return values
 
 
 def stack(items: Sequence[Item]) -> Item:
-    if isinstance(items[0], Composite):
+    first = items[0]
+    if not isinstance(first, Value):
         return Variants(items)
+    if len(items) == 1 and first.primitive is HELD:
+        return held(first.array[None])
     pieces = tensors(items)
     if _are_held(pieces) and len({piece.shape for piece in pieces}) == 1:
-        rows = [piece.array[None] for piece in pieces]
-        return held(np.concatenate(rows) if len(rows) > 1 else rows[0])
+        return held(np.concatenate([piece.array[None] for piece in pieces]))
     return p.stack(pieces)
 
 

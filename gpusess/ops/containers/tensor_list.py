@@ -201,10 +201,10 @@ def set_item(
 def stack(handle: Any, element_shape: Value, *, element_dtype: DType, num_elements: int) -> Item:
     source = _as_list(handle, element_dtype)
     items, shape = source.items, source.shape_given(element_shape)
-    require(
-        num_elements in (-1, items.length),
-        f"expected a list of {num_elements} elements, got one of {items.length}",
-    )
+    if num_elements not in (-1, items.length):
+        raise InvalidArgumentError.of(
+            f"expected a list of {num_elements} elements, got one of {items.length}"
+        )
     if items.rows is not None and items.is_unstacked and items.length:
         require_fits(shape, items.rows.shape[1:])
         return items.rows

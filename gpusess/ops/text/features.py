@@ -115,10 +115,9 @@ def _fixed_length(
         )
     if not default.size and None in rows:
         raise InvalidArgumentError.of(f"Feature: {key} is required but could not be found.")
-    fill = elements(default)
-    complete = [fill if row is None else row for row in rows]
+    complete = [elements(default) if row is None else row for row in rows]
     require_counts(complete, key, math.prod(shape))
-    return flattened(complete, default.dtype).reshape(len(rows), *shape)
+    return flattened(complete, default.dtype).reshape((len(rows), *shape))
 
 
 def _variable_length(rows: list[Row], key: str, step_shape: Sequence[Any], fill: Array) -> Array:
