@@ -168,6 +168,8 @@ def summed(function, terms):
         bound = function(*(x.magnitude + x.radius for x in operands))
         inherited = np.maximum(bound - function(*(x.magnitude for x in operands)), 0)
         limits, roundings = ml_dtypes.finfo(dtype), min(terms + 1, 6 + math.sqrt(terms))
+        if terms > 50 and all(len(np.unique(x.centre)) < x.centre.size / 8 for x in operands):
+            roundings = 6 + terms / 4  # Equal terms round the same way, so errors do not cancel.
         radius = inherited + roundings * epsilon(dtype) * bound + terms * float(limits.tiny)
         return enclose(dtype, centre, np.where(bound < float(limits.max) / 2, radius, np.inf))
 
