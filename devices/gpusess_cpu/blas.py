@@ -40,6 +40,9 @@ class _Limits:
     def _apply(self) -> None:
         for library, original in zip(self.libraries, self.originals, strict=True):
             library.set_num_threads(min([original, *self.active]))
+            # Otherwise threadpoolctl would ignore every other thread, the host's included.
+            if hasattr(library, "clear_controlling_thread"):
+                library.clear_controlling_thread()
 
 
 @functools.cache

@@ -1,8 +1,8 @@
 """Chooses how to compute a convolution, where the direct way leaves speed unused.
 
-Both other ways mix neighbouring pixels, and so would spread an infinity or a NaN further than the
-convolution does. A function that uses them also reports whether their inputs were finite, so that
-the device can compute it again directly if they were not.
+The other ways mix neighbouring pixels, and so would spread an infinity or a NaN further than the
+convolution does. Each therefore comes with a condition on its input. A function that uses them
+reports whether all held, so that the device can compute it again directly if not.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from gpusess import primitives as p
 from gpusess.compiler.function import Function
 from gpusess.compiler.simplify import simplify
 from gpusess.primitives import Value, Window
-from gpusess.primitives.convolution import CONV
+from gpusess.primitives.convolution import CONV, CONV_TRANSPOSE
 from gpusess_cpu import matmul, winograd
 from gpusess_cpu.target import Target
 
@@ -27,32 +27,32 @@ _LEAST_PRODUCTS = 200_000  # For an image; a smaller convolution is not worth th
 
 def with_fast_convolutions(function: Function, target: Target) -> Function | None:
     """The function with one more output, which says whether the others can be trusted."""
-    inputs: list[Value] = []
+    conditions: list[Value] = []
 
     def rule(value: Value) -> Value:
         found = _fast_form(value, target)
         if found:
-            inputs.append(found[1])
+            conditions.append(found[1])
         return found[0] if found else value
 
     if not any(_fast_form(value, target) for value in function.computed()):
         return None
     fast = simplify(function, rule)
-    # The squares also overflow for numbers so large that the transforms might.
-    are_finite = [p.reduce("sum", _row_sums(x * x)) < math.inf for x in inputs]
     return dataclasses.replace(
         fast,
-        outputs=(*fast.outputs, functools.reduce(operator.and_, are_finite)),
+        outputs=(*fast.outputs, functools.reduce(operator.and_, conditions)),
         outputs_on_host=(*fast.outputs_on_host, True),
     )
 
 
-def _row_sums(x: Value) -> Value:
-    """Threads can share these."""
-    return p.reduce("sum", x, range(2, x.ndim))
+def _is_finite(x: Value) -> Value:
+    """Or too large to add up. Rows are summed first, which threads can share."""
+    return p.absolute(p.reduce("sum", p.reduce("sum", x, range(2, x.ndim)))) < math.inf
 
 
 def _fast_form(value: Value, target: Target) -> tuple[Value, Value] | None:
+    if value.primitive is CONV_TRANSPOSE and value.shape[-1] < target.lanes(4):
+        return _all_phases_at_once(value)
     if value.primitive is not CONV or value.dtype != np.float32:
         return None
     (x, filters), window = value.inputs, value.params["window"]
@@ -63,6 +63,19 @@ def _fast_form(value: Value, target: Target) -> tuple[Value, Value] | None:
         return winograd.convolve(x, filters, window, side)
     run = _pixels_at_once(value, target)
     return _convolve_runs(x, filters, window, run) if run > 1 else None
+
+
+def _all_phases_at_once(value: Value) -> tuple[Value, Value] | None:
+    """Filters padded to whole strides take one convolution, with enough channels for a vector."""
+    (y, filters), window = value.inputs, value.params["window"]
+    extra = [-size % stride for size, stride in zip(window.sizes, window.strides, strict=True)]
+    products = math.prod(y.shape[1:-1]) * filters.size
+    if not any(extra) or max(window.dilations) > 1 or products < _LEAST_PRODUCTS or y.is_constant:
+        return None
+    filters = p.pad(filters, [(0, n) for n in extra])
+    padding = tuple((a, b + n) for (a, b), n in zip(window.padding, extra, strict=True))
+    wider = window._replace(sizes=filters.shape[:-2], padding=padding)
+    return p.conv_transpose(y, filters, wider, value.shape), _is_finite(y)
 
 
 def _pixels_at_once(value: Value, target: Target) -> int:
@@ -102,4 +115,4 @@ def _convolve_runs(x: Value, filters: Value, window: Window, run: int) -> tuple[
         padded, wide, Window(wide.shape[:-2], strides, window.dilations, (*untouched, (0, 0)))
     )
     pixels = p.reshape(runs, (x.shape[0], *others, -1, filters.shape[-1]))
-    return p.index_axis(pixels, -2, slice(width)), padded
+    return p.index_axis(pixels, -2, slice(width)), _is_finite(padded)

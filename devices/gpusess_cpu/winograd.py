@@ -28,6 +28,9 @@ Matrix: TypeAlias = tuple[tuple[float, ...], ...]
 # By the side of an output tile; infinity is one more. Points near 1 and its inverse round least.
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
 
+_MOST_OVER_MEAN = 2048
+_HUGE = 1e18  # The product of two smaller numbers does not overflow.
+
 IMAGE, ROW, COLUMN, CHANNEL, TILE_ROW, TILE_COLUMN = range(6)
 
 
@@ -82,7 +85,7 @@ def tile_side(x: Value, filters: Value, window: Window, target: Target) -> int |
 
 
 def convolve(x: Value, filters: Value, window: Window, side: int) -> tuple[Value, Value]:
-    """The convolution, and the padded input that it reads."""
+    """The convolution, and whether it can be trusted."""
     of_input, of_filter, of_output = _matrices(side)
     extents, span = window.positions(x.shape[1:-1]), side + 2
     padding = [
@@ -96,18 +99,28 @@ def convolve(x: Value, filters: Value, window: Window, side: int) -> tuple[Value
     values = p.transpose(
         p.reshape(values, (images, rows, span, columns, span, -1)), (2, 4, 0, 1, 3, 5)
     )
-    both_ways = _kron(of_filter, filters.dtype)
-    weights = p.reshape(
-        p.matmul(both_ways, p.reshape(filters, (9, -1))), (span, span, *filters.shape[2:])
-    )
+    # In float64, so that how BLAS happens to order its sums leaves no trace in the weights.
+    weights = p.matmul(_kron(of_filter), p.cast(p.reshape(filters, (9, -1)), np.float64))
+    weights = p.reshape(p.cast(weights, filters.dtype), (span, span, *filters.shape[2:]))
     products = p.transpose(p.contract(values, weights, batch=2), (2, 3, 4, 0, 1, 5))
-    return TILE_TRANSFORM(products, matrix=of_output, extents=extents), padded
+    return TILE_TRANSFORM(products, matrix=of_output, extents=extents), _is_even(padded, filters)
+
+
+def _is_even(x: Value, filters: Value) -> Value:
+    """Outputs are rounded relative to the greatest input of their tile, even one outside their own
+    window. So all must be finite, and no image may have inputs far above its usual ones."""
+    # By rows first, which threads can share. Magnitudes are compared fastest as integers.
+    bits = p.bitcast(x, np.int32) & 0x7FFFFFFF
+    greatest = p.bitcast(p.reduce("max", p.reduce("max", bits, (2, 3)), (1,)), x.dtype)
+    total = p.reduce("sum", p.reduce("sum", p.absolute(x), (2, 3)), (1,))
+    is_even = (greatest <= total * (_MOST_OVER_MEAN * x.shape[0] / x.size)) & (total < _HUGE)
+    return p.reduce("min", is_even) & (p.reduce("max", p.absolute(filters)) < _HUGE)
 
 
 @functools.cache
-def _kron(matrix: Matrix, dtype: Dtype) -> Value:
+def _kron(matrix: Matrix) -> Value:
     """One Value for good, because what is derived from a large constant is shared by identity."""
-    return p.constant(np.kron(matrix, matrix), dtype)
+    return p.constant(np.kron(matrix, matrix))
 
 
 class TransformKey(NamedTuple):

@@ -29,8 +29,6 @@ from gpusess.primitives.movement import (
 from gpusess.primitives.reduction import contract, identity_of, reduce
 from gpusess.primitives.value import Dtype, Operand, Primitive, Value
 
-_FEW_CHANNELS = 16  # Fewer do not fill a vector register.
-
 
 class Window(NamedTuple):
     """How a window slides over the spatial axes. Each field has one entry for each of them."""
@@ -99,16 +97,13 @@ def _spread(x: Value, axis: int, step: int) -> Value:
 def _expand_conv_transpose(y: Value, filters: Value, *, window: Window, shape: Shape) -> Value:
     """Stride-1 convolutions compute each phase of the stride as channels of its own.
 
-    With few channels, the filters are padded with zeros so that one convolution does all phases.
-    That is up to twice as fast, but carries a NaN or an infinity less than a stride too far.
+    No filter is padded with zeros, which would carry a NaN or an infinity beyond its window.
     """
     strides = list(window.strides)
     for axis, stride in enumerate(window.strides):
         if stride > 1 and window.dilations[axis] > 1:
             y, strides[axis] = _spread(y, 1 + axis, stride), 1
-    if shape[-1] < _FEW_CHANNELS:
-        filters = pad(filters, [(0, -k % s) for k, s in zip(window.sizes, strides, strict=True)])
-    window = window._replace(sizes=filters.shape[:-2], strides=tuple(strides))
+    window = window._replace(strides=tuple(strides))
     skipped = [before % stride for (before, _), stride in zip(window.padding, strides, strict=True)]
     blocks = [-(-(a + n) // s) for a, n, s in zip(skipped, shape[1:-1], strides, strict=True)]
 

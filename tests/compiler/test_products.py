@@ -36,10 +36,10 @@ def window_of(geometry):
 
 
 def assert_matches_with_and_without_specials(compute, definition, x):
-    """A NaN or an infinity must reach just the outputs whose windows hold it."""
+    """A NaN, an infinity or an outlier must reach just the outputs whose windows hold it."""
     with guarding("after"):
         program = compiled(compute, x)
-        for special in (0, np.nan, np.inf, -3e37):
+        for special in (0, np.nan, np.inf, -3e37, 1e7):
             x[0, x.shape[1] // 2, x.shape[2] // 3, 0] = special
             with np.errstate(invalid="ignore"):
                 expected = definition(x.astype(np.float64))
@@ -67,9 +67,6 @@ def test_fast_convolutions(shape, filters, strides, mode, is_winograd, each_cpu,
     assert any(isinstance(launch.key, TransformKey) for launch in launches) == is_winograd
 
 
-_SPREADS = pytest.mark.xfail(strict=True, reason="With few channels, filters are padded with zeros")
-
-
 @pytest.mark.parametrize(
     ("sizes", "strides", "dilations", "channels", "groups"),
     [
@@ -78,7 +75,7 @@ _SPREADS = pytest.mark.xfail(strict=True, reason="With few channels, filters are
         ((4, 2), (2, 2), (1, 1), 3, 1),
         ((3, 2), (2, 3), (2, 3), 3, 1),
         ((3, 3), (1, 2), (2, 1), 17, 1),
-        pytest.param((3, 3), (2, 2), (1, 1), 3, 1, marks=_SPREADS),
+        ((3, 3), (2, 2), (1, 1), 3, 1),
     ],
 )
 @pytest.mark.parametrize("mode", ["SAME", "VALID"])

@@ -215,26 +215,7 @@ def conv_transpose(g, y):
     else:
         name = "Conv2DBackpropInput"
         rule = summed(functools.partial(input_gradient, geometry, 1), depth)
-    if channels < 16 and any(np.mod(geometry.sizes, geometry.strides)):
-        rule = _spreading(rule, geometry)
     return g.op(name, rule, shape, filters, y, **geometry.attrs)
-
-
-def _spreading(rule, geometry):
-    """A known departure: with few channels, what is not finite reaches up to a stride further."""
-
-    def spreading_rule(dtype, filters, y):
-        result = rule(dtype, filters, y)
-        extra = np.mod(np.negative(geometry.sizes), geometry.strides)
-        padding = [(a, b + n) for (a, b), n in zip(geometry.padding, extra, strict=True)]
-        wider = geometry._replace(sizes=tuple(geometry.sizes + extra), padding=padding)
-        is_wild = (~np.isfinite(y.centre + y.radius)).any(-1, keepdims=True)
-        added_taps = np.pad(np.zeros(geometry.sizes), [(0, n) for n in extra], constant_values=1)
-        return result.opened(
-            input_gradient(wider, 1, added_taps[..., None, None], 1.0 * is_wild) > 0
-        )
-
-    return spreading_rule
 
 
 @step(WIDE_FLOATS, 0.7)
