@@ -96,7 +96,8 @@ class Reducer:
         elif key.combiner == "max" and _is_never_nan(key.steps):
             updated = b.greater(values[-1], total)
         else:
-            updated = self._combine(total, values[-1].to(total.type))
+            # In this order, the test for NaN in max and min does not wait for the total.
+            updated = self._combine(values[-1].to(total.type), total)
         return b.select(lanes.mask, updated, total) if key.sweep and lanes.mask else updated
 
     def _totals(self, loads: Sequence[Source], kept: Lanes) -> list[Reg]:
