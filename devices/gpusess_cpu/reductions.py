@@ -40,8 +40,9 @@ class ReductionKey(NamedTuple):
         """The axes are the result's last and the two reduced ones, for the reduction's loads."""
         steps, terms = reduction.expression.steps, outer.extent * inner.extent
         sweep = unrolled = None
-        if not inner.is_strided and inner.extent >= 4 and (kept.is_strided or kept.extent < 4):
-            is_fixed = kept.extent > 1 or outer.extent > 1 or inner.extent <= target.lanes(4)
+        is_fixed = kept.extent > 1 or outer.extent > 1  # Otherwise the extent may be a batch size.
+        is_long = inner.extent >= 4 or not is_fixed
+        if not inner.is_strided and is_long and (kept.is_strided or kept.extent < 4):
             sweep = Sweep.choose(steps, inner.extent, is_fixed, False, target)
             terms //= sweep.wide
         elif terms <= _MOST_UNROLLED and outer.extent > 1 and len(steps) <= _LONGEST_UNROLLED:
