@@ -184,6 +184,12 @@ def test_a_long_float16_product_is_summed_in_float32(gpu):
     assert run(gpu, p.matmul, a, np.ones((40_000, 1), np.float16)) == 0
 
 
+def test_complex_arithmetic(gpu):
+    z, w = (normal(99, seed=n) + 1j * normal(99, seed=n + 1) for n in (0, 2))
+    got = run(gpu, lambda z, w: p.exp(z * w) / w - p.cast(p.absolute(z), z.dtype), z, w)
+    assert_close(got, np.exp(z * w) / w - np.abs(z))
+
+
 def test_a_multiplication_is_not_fused_into_an_addition(gpu):
     x, y = normal(500), normal(500, seed=1)
     np.testing.assert_array_equal(run(gpu, lambda x, y: x * y + 0.3, x, y), x * y + np.float32(0.3))

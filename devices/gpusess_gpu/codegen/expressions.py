@@ -82,6 +82,7 @@ _COMPLEX = {
     **_EQUALITY,
     **_ARITHMETIC,
     "absolute": "hypot({0}.re, {0}.im)",
+    "exp": "exponential({0})",
     "real": "{0}.re",
     "imag": "{0}.im",
 }

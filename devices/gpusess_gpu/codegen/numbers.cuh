@@ -50,6 +50,12 @@ template <class T> struct complex {
   INLINE bool operator!=(complex z) const { return !(*this == z); }
 };
 
+template <class T> INLINE complex<T> exponential(complex<T> z) {
+  const T magnitude = exp(z.re);
+  if (z.im == 0 || magnitude == 0) return complex<T>(magnitude);  // Not infinity times zero.
+  return complex<T>(magnitude * cos(z.im), magnitude * sin(z.im));
+}
+
 template <class To, class From> INLINE To bitcast(From x) {
   To result;
   memcpy(&result, &x, sizeof(To));
