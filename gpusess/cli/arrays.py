@@ -114,6 +114,12 @@ def _read_npz(path: str) -> dict[str, Array]:
     return members
 
 
+def as_array(fetched: Any) -> Array:
+    """A scalar string is fetched as bytes, and quantized integers in a record of one field."""
+    array = np.asarray(fetched, object if isinstance(fetched, bytes) else None)
+    return array[array.dtype.names[0]] if array.dtype.names else array
+
+
 class Spool:
     """The batches of one output, kept on disk until the last tells how wide its strings are."""
 
@@ -137,9 +143,7 @@ class Spool:
         self._parts.append((array.dtype, self._file.write(array.tobytes())))
 
     def _storable(self, value: Any) -> Array:
-        array = np.asarray(value, object if isinstance(value, bytes) else None)
-        if array.dtype.names:  # Quantized integers come in a record of one field.
-            return array[array.dtype.names[0]]
+        array = as_array(value)
         if not array.dtype.hasobject:  # The format has no bfloat16 or float8.
             return array if array.dtype.isbuiltin == 1 else array.astype(np.float32)
         if any(item.endswith(b"\0") for item in array.flat):

@@ -24,6 +24,7 @@ from gpusess.graph.graph import Graph
 from gpusess.graph.operation import Tensor
 from gpusess.graph.variables import Variable
 from gpusess.model import Model, samples
+from gpusess.model.dependencies import must_be_fed
 from gpusess.model.interface import (
     Interface,
     Named,
@@ -87,6 +88,7 @@ def command(write_signature: str | None, as_json: bool, **given: Any) -> None:
         "signatures": {key: _signature(graph, x) for key, x in source.signatures.items()},
         "inputs": _tensors(inputs),
         "optional_inputs": _tensors(resolved(graph, interface.optional_inputs, True)),
+        "other_inputs": [] if interface.signature else _other_inputs(graph, fed),
         "outputs": _tensors(outputs) if interface.signature or fetch else [],
         "graph_bytes": os.path.getsize(source.found.path),
         "nodes": op_counts.total(),
@@ -131,6 +133,16 @@ def _signature(graph: Graph, signature_def: Any) -> Report:
         "inputs": _tensors(resolved(graph, stated.inputs, True)),
         "outputs": _tensors(resolved(graph, stated.outputs, True)),
     }
+
+
+def _other_inputs(graph: Graph, fed: Sequence[Tensor]) -> list[Report]:
+    """Those that only other outputs need, such as the labels of a loss."""
+    tensors = [x for op in graph.get_operations() if must_be_fed(op) for x in op.outputs]
+    return [
+        _tensor(short_name(x.name), TensorSignature("input", x.name, x.shape, x.dtype))
+        for x in tensors
+        if x not in fed and x.consumers()
+    ]
 
 
 def _suggestions(graph: Graph, interface: Interface) -> list[Report]:
@@ -206,6 +218,7 @@ def _lines(report: Report) -> Iterator[str]:
         [
             *map(_row, report["inputs"]),
             *((*_row(x)[:2], "optional") for x in report["optional_inputs"]),
+            *((*_row(x)[:2], "only for other outputs") for x in report["other_inputs"]),
         ]
     )
     if "reason" in report["outputs"][0]:

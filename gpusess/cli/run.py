@@ -75,9 +75,7 @@ def _in_batches(model: Model, inputs: Mapping[str, Array], size: int) -> Iterato
 
 
 def _print_values(model: Model, results: Mapping[str, Any], as_json: bool) -> None:
-    values = {
-        name: np.asarray(x, object if isinstance(x, bytes) else None) for name, x in results.items()
-    }
+    values = {name: arrays.as_array(x) for name, x in results.items()}
     types = {name: model.outputs[name].dtype.name for name in values}  # type: ignore[union-attr]
 
     def lines(_: Report) -> Iterator[str]:
@@ -97,8 +95,6 @@ def _plain(item: Any) -> Any:
     """JSON has no bytes, no complex numbers, and no NaN or infinity. Those become strings."""
     if isinstance(item, list):
         return [_plain(part) for part in item]
-    if isinstance(item, tuple):  # A quantized integer.
-        return item[0]
     if isinstance(item, bytes):
         return item.decode(errors="backslashreplace")
     return str(item) if isinstance(item, complex) or not np.isfinite(item) else item

@@ -50,6 +50,9 @@ def time_text(seconds: float) -> str:
 class WarningHandler(logging.Handler):
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
+        self._shown: set[str] = set()  # A command may load its model several times.
 
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo(f"Warning: {printable(record.getMessage())}", err=True)
+        if (message := record.getMessage()) not in self._shown:
+            self._shown.add(message)
+            click.echo(f"Warning: {printable(message)}", err=True)

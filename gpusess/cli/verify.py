@@ -12,6 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from gpusess.cli import options
+from gpusess.cli.arrays import as_array
 from gpusess.cli.engines import Engine, Gpusess, TensorFlow
 from gpusess.cli.inlining import inlined
 from gpusess.cli.terminal import NEGATIVE_FINDING, Report, show, table
@@ -58,6 +59,13 @@ def command(
     request = options.Request(**described)
     uncompiled = Gpusess(request, "cpu", compiles=False)
     model = uncompiled.model
+    if not model.source.has_weights and any(
+        x.type.startswith("Assign") for x in model.source.initializers
+    ):
+        raise ValueError(
+            "The graph has no trained weights, so each load may draw other initial values. "
+            "Freeze it, and verify the frozen graph."
+        )
     examples = options.examples(model, given, shapes, batch_size)
     inputs = {key: to_array(x, model.feeds[key].dtype.base_dtype) for key, x in examples.items()}
     engines: dict[str, Engine] = {
@@ -117,18 +125,21 @@ def _compare(
     result: Report = {"agrees": worst.is_tolerated, "difference": f"{name}: {worst.text}"}
     if worst.is_tolerated:
         return result | {"first_node": None}
-    return result | {"first_node": _first_to_part(model, reference, engine, inputs, tolerance)}
+    try:
+        first = _first_to_part(model, reference, engine, inputs, tolerance)
+    except Exception as error:  # From freezing, or from TensorFlow. The finding stands regardless.
+        return result | {"first_node": None, "note": f"the search for the node failed: {error}"}
+    note = "every node of the frozen graph agrees, so look at the weights or at fusion"
+    return result | {"first_node": first} | ({} if first else {"note": note})
 
 
 def difference(found: Any, expected: Any, tolerance: float) -> Difference:
-    found, expected = (
-        np.asarray(x, object if isinstance(x, bytes) else None) for x in (found, expected)
-    )
+    found, expected = as_array(found), as_array(expected)
     if (found.dtype, found.shape) != (expected.dtype, expected.shape):
         types = [f"{x.dtype}{list(x.shape)}" for x in (found, expected)]
         return Difference(math.inf, " instead of ".join(types), False)
     dtype = expected.dtype
-    if dtype.kind in "biuO" or dtype.names:
+    if dtype.kind in "biuO":
         count = np.count_nonzero(found != expected)
         text = f"{count} of {expected.size} values differ" if count else "equal"
         return Difference(math.inf if count else 0, text, not count)
@@ -185,5 +196,5 @@ def _lines(report: Report) -> Iterator[str]:
     for name, result in runs:
         if first := result["first_node"]:
             yield f"{name} first parts at {first['tensor']} ({first['op']}): {first['difference']}"
-        elif not result["agrees"] and not result["difference"].startswith("it fails"):
-            yield f"{name} agrees on every node of the frozen graph, so look at weights or fusion."
+        elif "note" in result:
+            yield f"{name}: {result['note']}"

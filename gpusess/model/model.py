@@ -11,6 +11,7 @@ import numpy as np
 
 from gpusess.backend import DeviceSpec
 from gpusess.formats.disk import PathLike
+from gpusess.formats.files import loading
 from gpusess.formats.locate import find_model
 from gpusess.model import pickling, samples
 from gpusess.model.interface import (
@@ -41,6 +42,7 @@ def load(
     inputs: Names | None = None,
     outputs: Names | None = None,
     tags: Iterable[str] | None = None,
+    readable: Iterable[PathLike] = (),
 ) -> Model:
     """Load a GraphDef, a MetaGraph with its checkpoint, or a SavedModel.
 
@@ -51,14 +53,20 @@ def load(
     inputs:    Tensors to feed, in this order; the placeholders that are still needed follow.
     outputs:   Tensors to compute. Like `inputs`, names or a mapping from your names to them.
     tags:      Which graph of a SavedModel that has several; by default, "serve".
+    readable:  Files and folders that the model may read, besides its own folder.
     """
     settings = Settings(device, threads, precision)
     session, pin = open_session(settings)
     try:
+        for allowed in [readable] if isinstance(readable, str | bytes) else readable:
+            session.graph.files.allow_reading(allowed)
         source = Source(find_model(path), tags)
-        source.load_into(session, pin)
-        interface = choose_interface(session.graph, source.signatures, signature, inputs, outputs)
-        return Model(session, source, interface, settings, pin)
+        with loading(path):
+            source.load_into(session, pin)
+            interface = choose_interface(
+                session.graph, source.signatures, signature, inputs, outputs
+            )
+            return Model(session, source, interface, settings, pin)
     except BaseException:
         session.close()
         raise
@@ -83,6 +91,7 @@ class Model:
         self._only_output = self._output_names[0] if len(self.fetches) == 1 else None
         accepted = interface.inputs | interface.optional_inputs
         self.feeds = dict(zip(accepted, tensors_of(self.graph, accepted), strict=True))
+        self.graph.files.never_saving.update(x.op.name for x in self.feeds.values())
         for key, tensor in self.feeds.items():
             if accepted[key].shape and accepted[key].shape.is_compatible_with(tensor.shape):
                 tensor.set_shape(accepted[key].shape)

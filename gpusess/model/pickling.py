@@ -47,7 +47,9 @@ def take(session: Session, source: Source) -> Snapshot:
             prefix = _save(session, source.meta_graph, folder)
             files = _read_tree(Path(folder), Path(folder))
     if found.kind == "SavedModel":
-        files |= _read_tree(source.folder / ASSETS_DIRECTORY, source.folder)
+        assets = source.folder / ASSETS_DIRECTORY
+        session.graph.files.require_readable(*map(str, assets.rglob("*")))
+        files |= _read_tree(assets, source.folder)
     return Snapshot(found.kind, found.path, message.SerializeToString(), files, prefix, values)
 
 

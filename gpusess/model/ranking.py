@@ -72,10 +72,12 @@ def _results(order: list[Operation], upkeep: set[Operation], is_training: bool) 
     deepest = max((depth[op] for op in ends), default=0)
 
     def score(op: Operation) -> float:
-        return depth[op] / max(deepest, 1) + 0.5 * bool(_RESULT_NAME.search(op.name))
+        return depth[op] / max(deepest, 1) + 0.5 * _is_result_name(op)
 
     # A training graph has loose ends all along, while one that was pruned has only results.
     defaults = [op for op in ends if not is_training or score(op) > 0.75]
+    if is_training:
+        defaults = [op for op in defaults if not _is_alias_for_loss(op, losses)] or defaults
     defaults += [op.inputs[0].op for op in defaults if op.type == "ArgMax" and is_training]
     heads = [op for op in _heads(defaults) if op in computed and op not in conditional]
     defaults += [op for op in heads if op not in defaults and _is_own_prediction(op)]
@@ -91,6 +93,14 @@ def _results(order: list[Operation], upkeep: set[Operation], is_training: bool) 
             for tensor in _fetchable(op):
                 suggestions.setdefault(tensor, Suggestion(tensor, reason, ops is defaults))
     return list(suggestions.values())
+
+
+def _is_alias_for_loss(op: Operation, losses: set[Operation]) -> bool:
+    return op.type == "Identity" and not losses.isdisjoint(readers(op)) and not _is_result_name(op)
+
+
+def _is_result_name(op: Operation) -> bool:
+    return bool(_RESULT_NAME.search(op.name))
 
 
 def _is_own_prediction(op: Operation) -> bool:

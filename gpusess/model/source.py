@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from gpusess import dtypes
+from gpusess.formats import checkpoint
 from gpusess.formats.files import BadModelError, MissingModelError
 from gpusess.formats.locate import FoundModel
 from gpusess.formats.schema import Message
@@ -59,15 +60,16 @@ class Source:
 
         The session's graph takes over the message, so this works once.
         """
-        _adapt(self.graph_def, device)
+        session.graph.files.allow_folder_of(self.found.path)
         try:
+            _adapt(self.graph_def, device)
             if self.found.kind == "SavedModel":
                 saved_model_loader.load_meta_graph(session, self.meta_graph, str(self.folder))
             elif self.found.kind == "MetaGraphDef":
                 self._load_meta_graph(session)
             else:
                 import_owned(session.graph, self.graph_def, name="")
-        except (KeyError, ValueError) as error:
+        except (KeyError, RuntimeError, TypeError, ValueError) as error:
             message = f"{self.found.path!r} is not a valid {self.found.kind}: {error.args[0]}"
             raise BadModelError.of(message) from None
 
@@ -76,6 +78,7 @@ class Source:
             imported = import_scoped_meta_graph(self.meta_graph, take_ownership=True)
             saver = saver_of(self.meta_graph, imported)
         if saver and self.found.checkpoint:
+            session.graph.files.require_readable(*checkpoint.files_of(self.found.checkpoint))
             saver.restore(session, self.found.checkpoint)
         elif saver and variables_among(session.graph, session.graph.get_operations()):
             raise MissingModelError.of(
