@@ -16,7 +16,7 @@ from gpusess.cli.terminal import printable
 from gpusess.formats import disk
 from gpusess.model.dependencies import closure
 from gpusess.runtime.nodes import Kind, Node
-from gpusess.runtime.schedule import dependency_order
+from gpusess.runtime.schedule import Frame, schedule
 
 Box: TypeAlias = list[Node]
 
@@ -32,9 +32,11 @@ def commonest(ops: Counter[str], count: int = 3) -> str:
 
 
 def draw(nodes: Sequence[Node], most_boxes: int) -> str:
-    order = _worth_drawing(dependency_order(nodes))
+    order = _worth_drawing(list(_in_running_order(schedule(nodes))))
     boxes = _boxes([node for node in order if node.signature], most_boxes)
     boxes += [[node] for node in order if node.kind is Kind.FEED]
+    rank = {node: index for index, node in enumerate(order)}
+    boxes.sort(key=lambda box: rank[box[0]])  # Graphviz starts from the first, to break cycles.
     devices = sorted({device_of(box[0]) for box in boxes}, key=lambda x: (x != "cpu:0", x))
     colors = {x: _DEVICE_COLORS[n % len(_DEVICE_COLORS)] for n, x in enumerate(devices, -1)}
     colors["cpu:0"] = _HOST_COLOR
@@ -52,6 +54,11 @@ def draw(nodes: Sequence[Node], most_boxes: int) -> str:
         label = "copy" if len(copies) == 1 else f"{len(copies)} copies"
         lines.append(f"n{source} -> n{reader}" + f' [label="{label}" {_COPY_STYLE}]' * bool(copies))
     return "\n".join([*lines, "}", ""])
+
+
+def _in_running_order(frame: Frame) -> Iterator[Node]:
+    for item in frame.items:
+        yield from [item] if isinstance(item, Node) else _in_running_order(item)
 
 
 def _worth_drawing(order: list[Node]) -> list[Node]:
@@ -133,7 +140,7 @@ def _edges(order: list[Node], boxes: list[Box]) -> dict[tuple[int, int], set[Nod
     box_of = {node: number for number, box in enumerate(boxes) for node in box}
     origins: dict[Node, set[tuple[int, Node | None]]] = {}
     edges: dict[tuple[int, int], set[Node]] = {}
-    for node in order:
+    for node in order * 2:  # The second pass finds the back edges of loops.
         sources = {origin for port in node.inputs for origin in origins.get(port.node, ())}
         if node not in box_of:
             origins[node] = {(x, node if node.kind is Kind.COPY else copy) for x, copy in sources}
