@@ -104,6 +104,7 @@ def test_cudnn_has_a_plan_for_every_convolution(name, batch, monkeypatch):
     if None in planners:
         pytest.skip("needs cuDNN")
     monkeypatch.setattr(libraries, "MOST_GENERATED_PRODUCTS", 0)
+    monkeypatch.setattr("gpusess_gpu.codegen.lowering._FEW_TERMS", 0)
     recorder = Recorder()
     sources_of(traced(name, batch, monkeypatch), recorder)
     problems = recorder.convolutions
