@@ -1,5 +1,6 @@
 import functools
 import os
+import tempfile
 
 import pytest
 
@@ -14,6 +15,10 @@ def gpu_count():
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu(count=1): needs that many GPUs, real or emulated")
+    if "GPUSESS_CACHE_DIR" not in os.environ:  # Keep the tests' kernels out of the user's cache.
+        cache = tempfile.TemporaryDirectory()
+        config.add_cleanup(cache.cleanup)
+        os.environ["GPUSESS_CACHE_DIR"] = cache.name
 
 
 def pytest_runtest_setup(item):
