@@ -12,8 +12,8 @@ from gpusess_gpu import forking
 
 _DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _INSTALL = (
-    "Run pip install 'gpusess[cuda13]', or 'gpusess[cuda12]' if nvidia-smi shows a CUDA version "
-    "below 13."
+    "Install gpusess with its cuda13 extra (pip install '.[cuda13]' in a checkout), or with cuda12 "
+    "if nvidia-smi shows a CUDA version below 13."
 )
 _INSUFFICIENT_DRIVER = 35  # cudaErrorInsufficientDriver
 
@@ -59,7 +59,7 @@ def _count_gpus() -> int:
         if error.status == _INSUFFICIENT_DRIVER:
             raise UnavailableError.of(
                 f"The NVIDIA driver is too old for this CuPy ({error}). Update the driver, or "
-                "replace CuPy: uninstall it, and pip install 'gpusess[cuda12]'."
+                "replace CuPy: uninstall it, and install gpusess with its cuda12 extra."
             ) from None
         raise _no_gpu(str(error)) from None
     if count == 0:

@@ -37,7 +37,7 @@ def architecture_for(major: int, minor: int) -> str:
     if usable is None:
         raise UnavailableError.of(
             f"This CUDA has no compiler for a GPU of compute capability {major}.{minor}. "
-            "Uninstall CuPy and pip install 'gpusess[cuda12]', which supports older GPUs."
+            "Uninstall CuPy and install gpusess with its cuda12 extra, which supports older GPUs."
         )
     # The driver compiles PTX for a GPU that is newer than NVRTC.
     needs_ptx = usable != capability or os.environ.get("CUPY_COMPILE_WITH_PTX") == "1"

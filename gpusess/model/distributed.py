@@ -18,7 +18,7 @@ try:
     import dask
     import dask.array
 except ImportError as error:
-    raise ImportError("Model.map needs Dask: pip install 'gpusess[dask]'") from error
+    raise ImportError("Model.map needs Dask: pip install 'dask[array,distributed]'") from error
 
 if TYPE_CHECKING:
     from gpusess.model.model import Model

@@ -121,7 +121,9 @@ class Executor:
                 observe(end, slots)
             return self._results(slots, feeds)
         except MemoryError as error:
-            raise ResourceExhaustedError.of(f"out of memory: {error}") from error
+            raise ResourceExhaustedError.of(
+                f"out of memory in a run for {self.plan.fetch_names}: {error}"
+            ) from error
 
     def _run_script(self, start: int, end: int, slots: list[Any]) -> int:
         script = self._scripts.get((start, end))

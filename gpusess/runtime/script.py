@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gpusess.dtypes import DType
+from gpusess.errors import OpError
 from gpusess.ops.registry import flat_outputs
 from gpusess.ops.resources import held
 from gpusess.primitives import Value
@@ -106,7 +107,11 @@ class _Writer:
 
     def _call(self, instruction: Instruction) -> str:
         """A statement that leaves the outputs in `y0`, `y1`, and so on."""
-        function, keywords, groups = instruction.form if instruction.uses_form else instruction.call
+        try:
+            bound = instruction.form if instruction.uses_form else instruction.call
+        except OpError as error:
+            raise instruction.node.blame(error) from None
+        function, keywords, groups = bound
         as_values = instruction.node.takes_container
         inputs = [self._input(slot, as_values) for slot in instruction.inputs]
         arguments = [

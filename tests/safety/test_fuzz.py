@@ -96,3 +96,12 @@ def test_a_colocation_group_that_is_not_text():
     result = net.op("Neg", 1.0)
     result.op.node_def.attr["_class"].list.s.append(b"loc:@\xff")
     assert net.runner(None)(result) == -1
+
+
+def test_a_bad_attribute_of_a_host_op_names_the_node():
+    net = Net()
+    record = net.placeholder("string")
+    result = net.op("DecodeWav", record, desired_channels=1)[0]
+    result.op.node_def.attr["desired_channels"].s = b"one"
+    with pytest.raises(errors.InvalidArgumentError, match=r"Node 'DecodeWav'.*desired_channels"):
+        net.runner(None)(result, {record: b""})

@@ -1,10 +1,12 @@
 """Killed saves, full disks, failed restores and interrupted loops lose nothing."""
 
 import _thread
+import contextlib
 import itertools
 import os
 import resource
 import shutil
+import signal
 import threading
 import types
 
@@ -97,13 +99,37 @@ def test_a_time_out_ends_a_loop(count_to):
     assert count_to(5) == 5
 
 
+@contextlib.contextmanager
+def pressing_ctrl_c():
+    """Again and again, as Python drops an interrupt that lands in a weak reference's callback."""
+    stopped = threading.Event()
+
+    def press():
+        while not stopped.wait(0.05):
+            _thread.interrupt_main()
+
+    def interrupt(number, frame):
+        if not stopped.is_set():
+            raise KeyboardInterrupt
+
+    previous = signal.signal(signal.SIGINT, interrupt)  # A background job starts out ignoring it.
+    presser = threading.Thread(target=press)
+    try:
+        presser.start()
+        yield
+    finally:
+        stopped.set()
+        presser.join()
+        signal.signal(signal.SIGINT, previous)
+
+
 @pytest.mark.parametrize("is_warm", [False, True])
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_ctrl_c_ends_a_loop(count_to, is_warm):
     if is_warm:
         count_to(3)
-    with pytest.raises(KeyboardInterrupt):
-        threading.Timer(0.02, _thread.interrupt_main).start()
-        count_to(1 << 62)
+    with pytest.raises(KeyboardInterrupt), pressing_ctrl_c():
+        count_to(1 << 62, options=gpusess.RunOptions(timeout_in_ms=60_000))
     assert count_to(5) == 5
 
 
