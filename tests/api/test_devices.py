@@ -144,9 +144,9 @@ def test_device_scopes_merge():
 
 
 def test_strings_and_shape_arithmetic_stay_on_the_host(x):
-    y = tf.negative(x, "y")
+    y = tf.matmul(x, x, name="y")  # A cheap op would stay on the host, beside its reader.
     fetches = tf.as_string(y, name="text"), tf.multiply(tf.size(y), 2, "count")
-    devices = placement(fetches, {x: [1, 2]})
+    devices = placement(fetches, {x: [[1, 2], [3, 4]]})
     assert [devices[name] for name in ("y", "text", "count")] == ["TOY:0", "CPU:0", "CPU:0"]
 
 
