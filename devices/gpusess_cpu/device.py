@@ -13,6 +13,7 @@ import numpy as np
 from gpusess.backend import Device, DeviceFactory, Program, SessionOptions
 from gpusess.compiler.function import Function
 from gpusess.compiler.fusion import is_fusible
+from gpusess.compiler.subsampling import skip_unread_pixels
 from gpusess.primitives import Array, Value
 from gpusess_cpu import arithmetic, blas, convolutions, entry, pool, program, rewrites
 from gpusess_cpu.target import host_target
@@ -65,11 +66,10 @@ class CpuDevice(Device):
 
     def compile(self, function: Function) -> Program:
         compile_as_it_is = super().compile
-        fast = (
-            convolutions.with_fast_convolutions(function, self.target)
-            if self.generates_code
-            else None
-        )
+        if not self.generates_code:
+            return compile_as_it_is(function)
+        function = skip_unread_pixels(function)
+        fast = convolutions.with_fast_convolutions(function, self.target)
         if fast is None:
             return compile_as_it_is(function)
         usual, careful = compile_as_it_is(fast), functools.cache(lambda: compile_as_it_is(function))

@@ -7,13 +7,12 @@ first two, or a stretch of the last if it is the only one.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpusess.compiler.kernel import Kernel, Reduction, Step
 from gpusess_cpu import nest
 from gpusess_cpu.ir import Builder, Reg
-from gpusess_cpu.nest import Axis, Held, Lanes, Launch, Operand, Signature, Source
+from gpusess_cpu.nest import Axis, Lanes, Launch, Operand, Signature
 from gpusess_cpu.reductions import Reducer, ReductionKey
 from gpusess_cpu.sweep import Sweep
 from gpusess_cpu.target import Target
@@ -29,7 +28,6 @@ class LoopKey(NamedTuple):
     sweep: Sweep
     flat_task: int  # Or 0, if the kernel has rows.
     reduction: ReductionKey | None
-    holds_weights: bool
 
     def emit(self, b: Builder, target: Target) -> None:
         with nest.kernel_frame(b, self.signature) as frame:
@@ -58,9 +56,6 @@ class _Emitter:
         def _(outer: Reg) -> None:
             plane, skipped = nest.advance(frame.operands, OUTER, outer), outer * rows
             first_row, end_row = b.greater(first - skipped, 0), b.lesser(end - skipped, rows)
-            if key.holds_weights:
-                self._emit_columns(plane, first_row, end_row)
-                return
 
             @b.each(first_row, end_row)
             def _(row: Reg) -> None:
@@ -69,36 +64,12 @@ class _Emitter:
     def _emit_row(self, row: list[Operand], start: Reg | int, stop: Reg) -> None:
         def body(index: Reg | int, lanes: Lanes, _: list[Reg]) -> list[Reg]:
             store, *loads = nest.advance(row, INNER, index)
-            self._emit_vector(store, loads, lanes)
+            anchor = self.reducer.results(loads[self.load_count :], lanes) if self.reducer else None
+            values = nest.evaluate(self.b, self.key.steps, loads, self.frame.scalars, lanes, anchor)
+            store.store(values[-1], lanes)
             return []
 
         self.key.sweep.emit(self.b, INNER, start, stop, [], body)
-
-    def _emit_columns(self, plane: list[Operand], first_row: Reg, end_row: Reg) -> None:
-        """Go down the rows for each vector of channels, with a window's weights in registers."""
-
-        def body(index: Reg | int, lanes: Lanes, _: list[Reg]) -> list[Reg]:
-            assert self.key.reduction
-            store, *operands = nest.advance(plane, INNER, index)
-            loads: list[Source] = [*operands]
-            for number, operand in enumerate(operands):
-                if operand.walks[MIDDLE] == "none" and number < self.load_count:
-                    loads[number] = Held(operand.load(lanes))
-                elif operand.walks[MIDDLE] == "none":
-                    loads[number] = self.key.reduction.hold(operand, lanes)
-
-            @self.b.each(first_row, end_row)
-            def _each_row(row: Reg) -> None:
-                self._emit_vector(store.at(MIDDLE, row), nest.advance(loads, MIDDLE, row), lanes)
-
-            return []
-
-        self.key.sweep.emit(self.b, INNER, 0, self.frame.extents[INNER], [], body)
-
-    def _emit_vector(self, store: Operand, loads: Sequence[Source], lanes: Lanes) -> None:
-        anchor = self.reducer.results(loads[self.load_count :], lanes) if self.reducer else None
-        values = nest.evaluate(self.b, self.key.steps, loads, self.frame.scalars, lanes, anchor)
-        store.store(values[-1], lanes)
 
 
 def launch(kernel: Kernel, target: Target) -> Launch:
@@ -113,7 +84,7 @@ def launch(kernel: Kernel, target: Target) -> Launch:
     steps = [step for part in expressions for step in part.steps]
     work = nest.instruction_count(expression.steps) + 2
     is_strided, flat_task, most_vectors = inner.is_strided, _FLAT_TASK, 4
-    reducing, holds_weights = None, False
+    reducing = None
 
     if reduction:
         own = 1 + len(expression.loads)
@@ -128,16 +99,12 @@ def launch(kernel: Kernel, target: Target) -> Launch:
         if reducing.sweep:
             is_strided = inner._replace(strides=inner.strides[:own]).is_strided
             flat_task, most_vectors = 1, 1
-        elif reducing.unrolled and has_rows and not nest.has_gather(steps):
-            holds_weights = (0,) in axes[MIDDLE].strides[own:]
-            most_vectors = max(1, (target.registers - 12) // reduced.extent) if holds_weights else 4
-            most_vectors = 1 << most_vectors.bit_length() - 1
 
     is_fixed = has_rows or (reduction is not None and inner.extent == 1)
     sweep = Sweep.choose(steps, inner.extent, is_fixed, is_strided, target, most_vectors)
     scalars = [x for part in expressions for x in part.scalars]
     signature, words = nest.pack(axes, accesses, scalars)
     flat_task = 0 if has_rows else flat_task
-    key = LoopKey(signature, expression.steps, sweep, flat_task, reducing, holds_weights)
+    key = LoopKey(signature, expression.steps, sweep, flat_task, reducing)
     tasks = math.ceil(inner.extent / flat_task) if flat_task else rest.extent
     return Launch(key, words, tasks, math.prod(kernel.shape) * work / (5 * target.lanes(4)))

@@ -22,7 +22,7 @@ from gpusess_cpu.target import Target
 
 BATCH, ROW, PANEL, COLUMN, OUTER_DEPTH, INNER_DEPTH = range(6)
 
-_LEFT_BLOCK_BYTES = 256 << 10  # Of the left operand, to stay in cache while all panels pass by.
+_LEFT_BLOCK_BYTES = 512 << 10  # Of the left operand, to stay in cache while all panels pass by.
 _PREFETCHED_BYTES = 96 << 10  # Weights past this size are likely to come from far memory.
 _LONGEST_DIRECT_EPILOGUE = 12
 _CHAINS = 8  # Independent sums that it takes to keep the multipliers busy.

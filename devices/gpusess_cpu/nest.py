@@ -12,7 +12,7 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol, Self, TypeAlias, TypeVar
+from typing import Literal, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -193,17 +193,15 @@ class Operand(NamedTuple):
 
 
 class Held(NamedTuple):
-    """Stands in for an Operand whose vectors are in registers, as nested lists along `axes`."""
+    """Stands in for an Operand whose vector is the same everywhere, and in a register already."""
 
-    contents: Any
-    axes: tuple[int, ...] = ()
+    vector: Reg
 
     def at(self, axis: int, index: Reg | int) -> Held:
-        return Held(self.contents[index], self.axes) if axis in self.axes else self
+        return self
 
     def load(self, lanes: Lanes, shift: Reg | None = None) -> Reg:
-        assert isinstance(self.contents, Reg) and shift is None
-        return self.contents
+        return self.vector
 
 
 class Source(Protocol):

@@ -15,7 +15,7 @@ from gpusess.primitives import Combiner, identity_of
 from gpusess.primitives.reduction import COMBINING_PRIMITIVE
 from gpusess_cpu import arithmetic, nest
 from gpusess_cpu.ir import FLOAT64, Builder, Reg, Type
-from gpusess_cpu.nest import Axis, Held, Lanes, Operand, Source
+from gpusess_cpu.nest import Axis, Lanes, Operand, Source
 from gpusess_cpu.sweep import Sweep
 from gpusess_cpu.target import Target
 
@@ -50,14 +50,6 @@ class ReductionKey(NamedTuple):
         is_float_sum = reduction.combiner == "sum" and steps[-1].dtype.kind == "f"
         in_float64 = is_float_sum and terms > _LONGEST_FLOAT32_SUM
         return ReductionKey(reduction.combiner, steps, sweep, unrolled, in_float64)
-
-    def hold(self, operand: Operand, lanes: Lanes) -> Held:
-        """Load all of an unrolled window now."""
-        assert self.unrolled
-        rows = [operand.at(REDUCED_OUTER, i) for i in range(self.unrolled[0])]
-        columns = range(self.unrolled[1])
-        window = [[row.at(REDUCED_INNER, j).load(lanes) for j in columns] for row in rows]
-        return Held(window, (REDUCED_OUTER, REDUCED_INNER))
 
 
 class Reducer:
