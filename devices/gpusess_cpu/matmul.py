@@ -18,6 +18,7 @@ from gpusess.primitives.movement import MATERIALIZE, VIEW
 from gpusess_cpu import nest
 from gpusess_cpu.ir import BYTE, Builder, Reg
 from gpusess_cpu.nest import Axis, Held, Lanes, Launch, Operand, Signature, Source
+from gpusess_cpu.pool import usable_cpus
 from gpusess_cpu.target import Target
 
 BATCH, ROW, PANEL, COLUMN, OUTER_DEPTH, INNER_DEPTH = range(6)
@@ -25,6 +26,8 @@ BATCH, ROW, PANEL, COLUMN, OUTER_DEPTH, INNER_DEPTH = range(6)
 _LEFT_BLOCK_BYTES = 512 << 10  # Of the left operand, to stay in cache while all panels pass by.
 _PREFETCHED_BYTES = 96 << 10  # Weights past this size are likely to come from far memory.
 _LONGEST_DIRECT_EPILOGUE = 12
+_TASKS_PER_CPU = 4  # With more, each reads the weights for too few rows.
+_HALVED_TILES = 16
 _CHAINS = 8  # Independent sums that it takes to keep the multipliers busy.
 
 
@@ -282,7 +285,13 @@ def launch(kernel: Kernel, target: Target) -> Launch:
     row_bytes = min(depth * itemsize, left.buffer.nbytes / axes[ROW].extent)
     blocks = math.ceil(row_bytes * axes[ROW].extent / _LEFT_BLOCK_BYTES)
     blocks = min(blocks, math.ceil(tiles / 16))  # Each block reads all the weights again.
-    blocks = max(blocks, min(math.ceil(16 / (panels * axes[BATCH].extent)), tiles // 4), 1)
+    blocks = max(
+        blocks,
+        min(math.ceil(_TASKS_PER_CPU * usable_cpus() / (panels * axes[BATCH].extent)), tiles // 4),
+        1,
+    )
+    if tiles >= _HALVED_TILES and axes[BATCH].extent == 1:
+        blocks += blocks % 2  # Threads that split the rows find their inputs in their own caches.
     block_tiles = math.ceil(tiles / blocks)
     blocks = math.ceil(tiles / block_tiles)
     prefetches = right.buffer.kind == "constant" and right.buffer.nbytes > _PREFETCHED_BYTES

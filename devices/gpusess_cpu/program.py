@@ -34,7 +34,7 @@ CALLS: dict[Primitive, Callable[[Kernel, Target], Launch]] = {
 }
 
 # Estimated nanoseconds from which a kernel is shared among threads, and a program wakes them.
-_SHARED_KERNEL, _SHARED_PROGRAM = 1_000, 25_000
+_SHARED_KERNEL, _SHARED_PROGRAM = 2_000, 25_000
 
 _KERNEL_TYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
 
