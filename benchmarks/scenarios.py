@@ -150,7 +150,7 @@ def main():
     parser.add_argument("scenario", choices=[*scenarios, "scale"])
     parser.add_argument("folders", nargs="*", type=Path)
     parser.add_argument("--threads", type=int, default=1)
-    args = parser.parse_args()
+    args = parser.parse_intermixed_args()
     with tempfile.TemporaryDirectory() as cache:
         os.environ["GPUSESS_CACHE_DIR"] = cache
         if args.scenario == "scale":
