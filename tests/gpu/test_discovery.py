@@ -34,7 +34,7 @@ def pretend_cupy_is(monkeypatch, spec):
 
 def test_no_cupy(monkeypatch):
     pretend_cupy_is(monkeypatch, None)
-    assert_falls_back("needs CuPy", r"pip install 'gpusess\[cuda13\]'")
+    assert_falls_back("needs CuPy", r"pip install '\.\[cuda13\]'")
 
 
 def test_no_driver_is_found_without_importing_cupy(monkeypatch):
