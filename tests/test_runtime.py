@@ -1,10 +1,12 @@
 """Effects and errors: what a run changes, in which order, and what it says when it fails."""
 
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+import gpusess
 from gpusess import errors
 from gpusess.ops import registry
 from tests.flow_graphs import Net
@@ -169,3 +171,17 @@ def test_a_table_is_filled_from_a_file_once(backend, tmp_path):
         found = run([fields, lines], feeds)
         assert [x.tolist() for x in found] == [[-1, -2, -1], [-1, -1, 10]]
         path.unlink(missing_ok=True)
+
+
+@pytest.mark.parametrize("was_enabled", [True, False])
+def test_loading_and_planning_leave_the_garbage_collector_as_it_was(was_enabled):
+    broken = gpusess.GraphDef(node=[{"name": "y", "op": "Neg", "input": ["missing"]}])
+    (gc.enable if was_enabled else gc.disable)()
+    try:
+        with gpusess.Session(graph=gpusess.Graph()) as session:
+            with pytest.raises((ValueError, gpusess.errors.InvalidArgumentError), match="missing"):
+                gpusess.import_graph_def(broken)
+            assert session.run(-gpusess.constant(1)) == -1
+        assert gc.isenabled() == was_enabled
+    finally:
+        gc.enable()

@@ -12,6 +12,7 @@ from gpusess.errors import printable
 from gpusess.formats import schema
 from gpusess.formats.op_defs import OpSignature, op_defs
 from gpusess.formats.schema import Message
+from gpusess.garbage import collection_paused
 from gpusess.graph.building import convert_to_tensor
 from gpusess.graph.graph import GRAPH_DEF_VERSION, Graph, get_default_graph
 from gpusess.graph.names import UNBOUND_PREFIX, tensor_name
@@ -61,7 +62,7 @@ def import_owned(
     if isinstance(return_elements, str):
         raise TypeError("return_elements must be a list of names, not one name")
     controls = {f"^{key.lstrip('^')}": x for key, x in (control_dependency_map or {}).items()}
-    with graph.lock:
+    with graph.lock, collection_paused():
         with graph.name_scope("import" if name is None else name) as prefix:
             importer = Importer(graph, graph_def, prefix)
         importer.connect({**(input_map or {}), **controls}, control_dependencies)

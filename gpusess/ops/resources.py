@@ -11,8 +11,7 @@ import numpy as np
 
 from gpusess.errors import InvalidArgumentError
 from gpusess.locks import fork_safe_lock
-from gpusess.primitives import Array, Dtype, Primitive, Value
-from gpusess.primitives.value import CONSTANT
+from gpusess.primitives import Dtype, Value
 
 
 class Resource:
@@ -48,17 +47,6 @@ class Composite(abc.ABC):
     def __add__(self, other: Any) -> Composite:
         """What AddN gives for two variants."""
         raise InvalidArgumentError.of(f"a {type(self).__name__} cannot be added to")
-
-
-HELD = Primitive("held", CONSTANT.infer)
-
-
-def held(array: Array) -> Value:
-    """One run's array as a constant for a Composite to hold. Unlike `constant`, it neither copies
-    nor interns the array, so it must not get into a trace."""
-    value = Value(HELD, (), {}, array.shape, array.dtype)
-    value._array = array
-    return value
 
 
 class Dependent(Protocol):

@@ -235,6 +235,17 @@ def constant(contents: Any, dtype: DTypeLike | None = None) -> Value:
     return value
 
 
+HELD = Primitive("held", CONSTANT.infer)
+
+
+def held(array: Array) -> Value:
+    """One run's array as a constant, for a list or the like to hold. Unlike `constant`, it neither
+    copies nor interns the array, so it must not get into a trace."""
+    value = Value(HELD, (), {}, array.shape, array.dtype)
+    value._array = array
+    return value
+
+
 def deferred_constant(shape: Shape, dtype: Dtype, load: Callable[[], Array]) -> Value:
     """A constant that is read from its source each time that it is needed."""
     if math.prod(shape) <= SMALL:

@@ -15,8 +15,8 @@ import numpy as np
 from gpusess.dtypes import DType
 from gpusess.errors import OpError
 from gpusess.ops.registry import flat_outputs
-from gpusess.ops.resources import held
 from gpusess.primitives import Value
+from gpusess.primitives.value import held
 from gpusess.runtime.nodes import Kind
 from gpusess.runtime.plan import ALIVE, DEAD, Instruction, Plan
 from gpusess.runtime.stepper import step_once

@@ -11,8 +11,8 @@ import numpy as np
 
 from gpusess.backend import Program
 from gpusess.compiler.function import Function
-from gpusess.ops.resources import Composite, Resource, Variable, held
-from gpusess.primitives.value import Value, depends_on
+from gpusess.ops.resources import Composite, Resource, Variable
+from gpusess.primitives.value import Value, depends_on, held
 from gpusess.runtime.plan import Dead
 from gpusess.runtime.tracer import Opaque, Trace
 

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from gpusess.backend import DeviceFactory, SessionOptions
 from gpusess.errors import CancelledError, DeadlineExceededError
+from gpusess.garbage import collection_paused
 from gpusess.graph.graph import Graph
 from gpusess.graph.operation import Operation, Tensor
 from gpusess.locks import fork_safe_lock
@@ -42,7 +43,7 @@ class DirectSession:
         key = tuple(feeds), tuple(fetches), frozenset(targets), keep_on_device
         executor = self._executors.get(key)
         if executor is None:
-            with self._planning:
+            with self._planning, collection_paused():
                 self.poll()
                 executor = self._executors.get(key)
                 if executor is None:

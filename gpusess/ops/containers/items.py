@@ -14,8 +14,9 @@ import numpy as np
 from gpusess import primitives as p
 from gpusess.errors import InvalidArgumentError
 from gpusess.ops.arguments import require, require_rank, require_supported, static_ints
-from gpusess.ops.resources import HELD, Composite, held
+from gpusess.ops.resources import Composite
 from gpusess.primitives import Shape, Value
+from gpusess.primitives.value import HELD, held
 from gpusess.tensor_shape import TensorShape
 
 Item: TypeAlias = Value | Composite
