@@ -13,6 +13,7 @@ import numpy as np
 from gpusess.backend import Device, DeviceFactory, Program, SessionOptions
 from gpusess.compiler.function import Function
 from gpusess.compiler.fusion import is_fusible
+from gpusess.compiler.scaling import fold_scales_into_weights
 from gpusess.compiler.subsampling import skip_unread_pixels
 from gpusess.primitives import Array, Value
 from gpusess_cpu import arithmetic, blas, convolutions, entry, pool, program, rewrites
@@ -68,7 +69,7 @@ class CpuDevice(Device):
         compile_as_it_is = super().compile
         if not self.generates_code:
             return compile_as_it_is(function)
-        function = skip_unread_pixels(function)
+        function = skip_unread_pixels(fold_scales_into_weights(function))
         fast = convolutions.with_fast_convolutions(function, self.target)
         if fast is None:
             return compile_as_it_is(function)

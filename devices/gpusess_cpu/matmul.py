@@ -47,7 +47,8 @@ def tile_rows(vectors: int, target: Target) -> int:
 def _costs(columns: int, lanes: int, target: Target) -> dict[int, float]:
     """For each number of vectors in a panel, the multiplications that a row takes at each depth,
     counting padding, and loads that narrow tiles cannot hide."""
-    overheads = {4: 1.0, 3: 1.01, 2: 1.08, 1: 1.3} if target.registers >= 32 else {2: 1.0, 1: 1.3}
+    has_many = target.registers >= 32
+    overheads = {4: 1.0, 3: 1.01, 2: 1.08, 1: 1.3} if has_many else {3: 1.02, 2: 1.0, 1: 1.3}
     return {n: math.ceil(columns / (n * lanes)) * n * overhead for n, overhead in overheads.items()}
 
 
