@@ -1,48 +1,24 @@
 """Chooses how to compute a convolution, where the direct way leaves speed unused.
 
 The other ways mix neighbouring pixels, and so would spread an infinity or a NaN further than the
-convolution does. Each therefore comes with a condition on its input. A function that uses them
-reports whether all held, so that the device can compute it again directly if not.
+convolution does. Each therefore comes with a condition on its input; see `Device.fast_form`.
 """
 
 from __future__ import annotations
 
-import dataclasses
-import functools
 import math
-import operator
 
 import numpy as np
 
 from gpusess import primitives as p
-from gpusess.compiler.function import Function
-from gpusess.compiler.simplify import simplify
+from gpusess.compiler import winograd
 from gpusess.primitives import Value, Window
 from gpusess.primitives.convolution import CONV, CONV_TRANSPOSE
-from gpusess_cpu import matmul, winograd
+from gpusess_cpu import matmul
 from gpusess_cpu.target import Target
+from gpusess_cpu.winograd import tile_side
 
 _LEAST_PRODUCTS = 200_000  # For an image; a smaller convolution is not worth the check.
-
-
-def with_fast_convolutions(function: Function, target: Target) -> Function | None:
-    """The function with one more output, which says whether the others can be trusted."""
-    conditions: list[Value] = []
-
-    def rule(value: Value) -> Value:
-        found = _fast_form(value, target)
-        if found:
-            conditions.append(found[1])
-        return found[0] if found else value
-
-    if not any(_fast_form(value, target) for value in function.computed()):
-        return None
-    fast = simplify(function, rule)
-    return dataclasses.replace(
-        fast,
-        outputs=(*fast.outputs, functools.reduce(operator.and_, conditions)),
-        outputs_on_host=(*fast.outputs_on_host, True),
-    )
 
 
 def _is_finite(x: Value) -> Value:
@@ -50,7 +26,7 @@ def _is_finite(x: Value) -> Value:
     return p.absolute(p.reduce("sum", p.reduce("sum", x, range(2, x.ndim)))) < math.inf
 
 
-def _fast_form(value: Value, target: Target) -> tuple[Value, Value] | None:
+def fast_form(value: Value, target: Target) -> tuple[Value, Value] | None:
     if value.primitive is CONV_TRANSPOSE and value.shape[-1] < target.lanes(4):
         return _all_phases_at_once(value)
     if value.primitive is not CONV or value.dtype != np.float32:
@@ -59,7 +35,7 @@ def _fast_form(value: Value, target: Target) -> tuple[Value, Value] | None:
     products = math.prod(value.shape[1:-1]) * filters.size
     if products < _LEAST_PRODUCTS or x.is_constant or filters.shape[-2] != x.shape[-1]:
         return None
-    if side := winograd.tile_side(x, filters, window, target):
+    if winograd.applies_to(value) and (side := tile_side(x, filters, window, target)):
         return winograd.convolve(x, filters, window, side)
     run = _pixels_at_once(value, target)
     return _convolve_runs(x, filters, window, run) if run > 1 else None

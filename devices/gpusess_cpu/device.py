@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -13,9 +12,7 @@ import numpy as np
 from gpusess.backend import Device, DeviceFactory, Program, SessionOptions
 from gpusess.compiler.function import Function
 from gpusess.compiler.fusion import is_fusible
-from gpusess.compiler.scaling import fold_scales_into_weights
-from gpusess.compiler.subsampling import skip_unread_pixels
-from gpusess.primitives import Array, Value
+from gpusess.primitives import Value
 from gpusess_cpu import arithmetic, blas, convolutions, entry, pool, program, rewrites
 from gpusess_cpu.target import host_target
 
@@ -58,28 +55,15 @@ class CpuDevice(Device):
     def rewrite(self, value: Value) -> Value | None:
         return rewrites.rewrite(value, self.target)
 
+    def fast_form(self, value: Value) -> tuple[Value, Value] | None:
+        return convolutions.fast_form(value, self.target)
+
     def generates(self, value: Value) -> bool:
         if not arithmetic.has_dtypes(value):
             return False
         if value.primitive.is_elementwise:
             return arithmetic.is_supported(value)
         return is_fusible(value) or value.primitive in program.CALLS
-
-    def compile(self, function: Function) -> Program:
-        compile_as_it_is = super().compile
-        if not self.generates_code:
-            return compile_as_it_is(function)
-        function = skip_unread_pixels(fold_scales_into_weights(function))
-        fast = convolutions.with_fast_convolutions(function, self.target)
-        if fast is None:
-            return compile_as_it_is(function)
-        usual, careful = compile_as_it_is(fast), functools.cache(lambda: compile_as_it_is(function))
-
-        def run(*arrays: Array) -> tuple[Any, ...]:
-            *outputs, is_trusted = usual.run(*arrays)
-            return tuple(outputs) if is_trusted else careful().run(*arrays)
-
-        return Program(run, profile=usual.profile)
 
     def generate(self, function: Function) -> Program:
         with self.activated():  # Packing weights may multiply matrices.

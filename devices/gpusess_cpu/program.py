@@ -15,6 +15,7 @@ from gpusess.compiler.function import Function
 from gpusess.compiler.fusion import fuse
 from gpusess.compiler.kernel import Buffer, Call, Kernel
 from gpusess.compiler.memory import lay_out_scratch
+from gpusess.compiler.winograd import TILE_TRANSFORM
 from gpusess.primitives import Array, Dtype, Primitive, Shape, Value
 from gpusess.primitives.indexing import SCATTER
 from gpusess.primitives.value import compute
@@ -28,7 +29,7 @@ from gpusess_cpu.target import Target
 # The primitives that have kernels of their own.
 CALLS: dict[Primitive, Callable[[Kernel, Target], Launch]] = {
     matmul.PANEL_PRODUCT: matmul.launch,
-    winograd.TILE_TRANSFORM: winograd.launch,
+    TILE_TRANSFORM: winograd.launch,
     depthwise.DEPTHWISE: depthwise.launch,
     SCATTER: scatter.launch,
 }

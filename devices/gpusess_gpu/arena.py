@@ -2,9 +2,9 @@
 
     | upload: address table, small feeds | download: small fetches | large ones | scratch |
 
-The upload and the download have their images in pinned memory at the same offsets, and are one
-copy each. Arrays that the caller keeps on the device stay where they are: kernels find them through
-the address table, so that one captured graph serves whatever arrays a run brings.
+The upload and the download have their images in pinned memory at the same offsets; see
+`transfers.py`. Arrays that the caller keeps on the device stay where they are: kernels find them
+through the address table, so that one captured graph serves whatever arrays a run brings.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 from gpusess.compiler.function import Function
+from gpusess.compiler.kernel import Buffer
 from gpusess.primitives import Dtype, Shape, Value
 from gpusess_gpu.codegen.schedule import ALIGNMENT
 
@@ -58,6 +59,10 @@ class Arena:
             for route, offset, value in zip(routes, offsets, values, strict=True)
         ]
         self.inputs, self.outputs = slots[: len(inputs)], slots[len(inputs) :]
+
+    def slot_of(self, buffer: Buffer) -> Slot | None:
+        slots = {"input": self.inputs, "output": self.outputs}.get(buffer.kind)
+        return slots[buffer.place] if slots else None
 
 
 def _route(value: Value, on_host: bool) -> Literal["packed", "direct", "device"]:

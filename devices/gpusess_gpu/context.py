@@ -16,6 +16,7 @@ from cupy.cuda import driver, runtime
 from gpusess.errors import InternalError, ResourceExhaustedError
 from gpusess.primitives import Array, Dtype, Shape
 from gpusess_gpu import forking
+from gpusess_gpu.codegen.packs import PACK_BYTES
 
 CUDA_ERRORS = (runtime.CUDARuntimeError, driver.CUDADriverError)
 _OUT_OF_MEMORY = 2  # In both the runtime's and the driver's numbering.
@@ -50,7 +51,7 @@ class Context:
         """Make the thread's stream wait for CuPy's current one, whose work may be filling a feed,
         or still reading an earlier result whose memory is about to be used again."""
         ours, theirs = self.stream, cupy.cuda.get_current_stream(self.ordinal)
-        if theirs is not ours:
+        if theirs is not ours and not theirs.done:
             assert self._thread.lease
             order(theirs, before=ours, event=self._thread.lease.event)
 
@@ -97,9 +98,10 @@ class Context:
 
     def allocate(self, size: int) -> Any:
         """A CuPy allocator. The device must be current, and the caller followed."""
-        with contextlib.suppress(cupy.cuda.memory.OutOfMemoryError):
+        try:
             return self._pool.malloc(size)
-        self.free_caches()
+        except cupy.cuda.memory.OutOfMemoryError:
+            self.free_caches()
         try:
             return self._pool.malloc(size)
         except cupy.cuda.memory.OutOfMemoryError:
@@ -114,8 +116,11 @@ class Context:
         return cupy.ndarray(shape, dtype, self.allocate(math.prod(shape) * dtype.itemsize))
 
     def contiguous(self, array: Any) -> Any:
-        """A row-major NumPy or CuPy array. A copy is ready on the thread's stream."""
-        if array.flags.c_contiguous:
+        """A row-major NumPy array, or a CuPy array that is also aligned as kernels need it. A copy
+        is ready on the thread's stream."""
+        if array.flags.c_contiguous and (
+            isinstance(array, np.ndarray) or not array.data.ptr % PACK_BYTES
+        ):
             return array
         with self.current():
             return array.copy("C")

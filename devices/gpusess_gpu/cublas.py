@@ -24,7 +24,7 @@ _DATA_TYPES = {  # cudaDataType_t
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_32F_FAST_TF32 = 68, 70, 77
 _DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 _DEFAULT_ALGORITHM = -1
-_AMPERE, _HOPPER = 8, 9
+AMPERE, _HOPPER = 8, 9
 
 
 class Cublas:
@@ -33,7 +33,7 @@ class Cublas:
     def __init__(self, library: Library, major: int, allows_tf32: bool) -> None:
         self._library = library
         self._major = major
-        self._allows_tf32 = allows_tf32 and major >= _AMPERE
+        self._allows_tf32 = allows_tf32 and major >= AMPERE
         self._workspace_bytes = (32 if major >= _HOPPER else 4) << 20  # As NVIDIA recommends.
         self._handle = c_void_p()
         library.call("cublasCreate_v2", ctypes.byref(self._handle))
@@ -42,7 +42,7 @@ class Cublas:
 
     def prepare(self, problem: Gemm) -> Prepared | None:
         name = problem.dtype.name
-        if name not in _DATA_TYPES or (name == "bfloat16" and self._major < _AMPERE):
+        if name not in _DATA_TYPES or (name == "bfloat16" and self._major < AMPERE):
             return None
         return Prepared(
             lambda stream, addresses: self._enqueue(problem, stream, addresses),

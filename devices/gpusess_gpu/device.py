@@ -20,10 +20,10 @@ from gpusess.primitives.fourier import FOURIER
 from gpusess.primitives.value import compute
 from gpusess_gpu import forking, modules, native
 from gpusess_gpu.codegen import rewrites
-from gpusess_gpu.codegen.expressions import has_c_type
+from gpusess_gpu.codegen.expressions import has_c_type, is_short_float
 from gpusess_gpu.codegen.libraries import Convolution, Gemm, Prepared
 from gpusess_gpu.context import Context, copy, pinned_bytes
-from gpusess_gpu.cublas import Cublas
+from gpusess_gpu.cublas import AMPERE, Cublas
 from gpusess_gpu.cudnn import Cudnn
 from gpusess_gpu.foreign import adopt
 from gpusess_gpu.program import GpuProgram, Programs
@@ -141,6 +141,9 @@ class GpuDevice(Device):
     def rewrite(self, value: Value) -> Value | None:
         return rewrites.rewrite(value, self.libraries)
 
+    def fast_form(self, value: Value) -> tuple[Value, Value] | None:
+        return rewrites.fast_form(value, self.libraries)
+
     def generates(self, value: Value) -> bool:
         return rewrites.generates(value)
 
@@ -182,6 +185,9 @@ class _Libraries:
         if self._cublas is None:  # Some of cuDNN's engines abort the process without it.
             return None
         return native.start("cudnn", lambda library: Cudnn(library, self._allows_tf32))
+
+    def uses_tensor_cores(self, dtype: Dtype) -> bool:
+        return is_short_float(dtype) or (self._allows_tf32 and self._major >= AMPERE)
 
     def gemm(self, problem: Gemm) -> Prepared | None:
         with self._lock:

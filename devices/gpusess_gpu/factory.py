@@ -10,7 +10,7 @@ from gpusess.backend import Device, DeviceFactory, SessionOptions
 from gpusess.errors import InvalidArgumentError, UnavailableError
 from gpusess_gpu import forking
 
-_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _INSTALL = (
     "Install gpusess with its cuda13 extra (pip install '.[cuda13]' in a checkout), or with cuda12 "
     "if nvidia-smi shows a CUDA version below 13."
@@ -43,10 +43,10 @@ def _count_gpus() -> int:
     if importlib.util.find_spec("cupy") is None:
         raise UnavailableError.of(f"The GPU needs CuPy, which is not installed. {_INSTALL}")
     try:
-        ctypes.CDLL(_DRIVER)
+        ctypes.CDLL(DRIVER)
     except OSError:
         raise UnavailableError.of(
-            f"No NVIDIA driver was found ({_DRIVER} does not load). Install one; in a container, "
+            f"No NVIDIA driver was found ({DRIVER} does not load). Install one; in a container, "
             "also pass the GPU in, as docker run --gpus all does."
         ) from None
     try:

@@ -13,7 +13,8 @@ from cupy.cuda import nvrtc
 
 from gpusess.backend import kernel_cache
 from gpusess.errors import InternalError, UnavailableError
-from gpusess_gpu.codegen.render import Source, prelude
+from gpusess_gpu.codegen.render import prelude
+from gpusess_gpu.codegen.writer import Source
 
 # Fusing a multiplication into an addition would move results across rounding boundaries.
 _OPTIONS = ("--std=c++17", "--fmad=false", "--device-as-default-execution-space")

@@ -14,7 +14,7 @@ import numpy as np
 from cupy.cuda import runtime
 
 from gpusess_gpu.arena import ADDRESS_BYTES, Slot
-from gpusess_gpu.code import Code
+from gpusess_gpu.code import Code, Memory
 from gpusess_gpu.context import CUDA_ERRORS, Context, copy, order, pinned_bytes
 from gpusess_gpu.native import LibraryError
 
@@ -36,6 +36,7 @@ class Replay:
         arena = code.arena
         self._memory = context.allocate(arena.nbytes)
         self._image = pinned_bytes(arena.download_end)
+        self._addresses = Memory(self._memory.ptr, self._image.ctypes.data)
         self._table = self._image[: arena.table_end].view(np.uint64)
         self._inputs = [self._packed(slot) for slot in arena.inputs]
         self._outputs = [self._packed(slot) for slot in arena.outputs]
@@ -73,7 +74,7 @@ class Replay:
             marks = [stream.record(cupy.cuda.Event())]
             with self._enqueuing:
                 for node in itertools.chain.from_iterable(self.code.waves):
-                    self.code.enqueue(node, self._memory.ptr, stream)
+                    self.code.enqueue(node, self._addresses, stream)
                     marks.append(stream.record(cupy.cuda.Event()))
         return [cupy.cuda.get_elapsed_time(*ends) / 1000 for ends in itertools.pairwise(marks)]
 
@@ -125,18 +126,14 @@ class Replay:
     def _enqueue(self, streams: Sequence[Any]) -> None:
         """The nodes of a wave go to different streams, which fork from the first and rejoin it."""
         code, main = self.code, streams[0]
-        arena, base, image = code.arena, self._memory.ptr, self._image.ctypes.data
-        copy(base, image, arena.upload_end, main)
         for wave in code.waves:
             branches = streams[1 : len(wave)]
             for branch in branches:
                 order(main, before=branch)
             for node, stream in zip(wave, itertools.cycle(streams)):
-                code.enqueue(node, base, stream)
+                code.enqueue(node, self._addresses, stream)
             for branch in branches:
                 order(branch, before=main)
-        start = arena.upload_end
-        copy(image + start, base + start, arena.download_end - start, main)
 
     def _capture(self) -> None:
         # Streams of its own leave nothing behind if the capture fails.

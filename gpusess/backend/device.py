@@ -15,8 +15,11 @@ from gpusess.backend import interpreter
 from gpusess.backend.device_spec import DeviceSpec
 from gpusess.compiler.function import Function
 from gpusess.compiler.hoisting import hoist_input_products
+from gpusess.compiler.scaling import fold_scales_into_weights
 from gpusess.compiler.simplify import simplify
+from gpusess.compiler.speculation import with_fast_forms
 from gpusess.compiler.stages import split
+from gpusess.compiler.subsampling import skip_unread_pixels
 from gpusess.primitives.layout import Shape
 from gpusess.primitives.value import Array, Dtype, Value
 
@@ -132,6 +135,11 @@ class Device:
         """A form of the value that suits the generated code; see `compiler.simplify.Rule`."""
         return None
 
+    def fast_form(self, value: Value) -> tuple[Value, Value] | None:
+        """A faster form that is right for most inputs, and a boolean that says whether it was. If
+        it was not, the whole function is computed again without such forms."""
+        return None
+
     def generates(self, value: Value) -> bool:
         """Whether `generate` can compute a value, given its inputs."""
         return False
@@ -143,6 +151,24 @@ class Device:
     def compile(self, function: Function) -> Program:
         if not self.generates_code:
             return Program(interpreter.interpret(self, simplify(function, lambda value: None)))
+        function = skip_unread_pixels(fold_scales_into_weights(function))
+        fast = with_fast_forms(function, self.fast_form)
+        if fast is None:
+            return self._compile_as_it_is(function)
+        usual = self._compile_as_it_is(fast)
+
+        @functools.cache
+        def careful() -> Program:
+            with self.activated():
+                return self._compile_as_it_is(function)
+
+        def run(*arrays: Any) -> tuple[Any, ...]:
+            *outputs, is_trusted = usual.run(*arrays)
+            return tuple(outputs) if is_trusted else careful().run(*arrays)
+
+        return Program(run, profile=usual.profile)
+
+    def _compile_as_it_is(self, function: Function) -> Program:
         function = simplify(hoist_input_products(function), self.rewrite)
         stages = split(function, self.generates)
         programs: Sequence[Program] = [

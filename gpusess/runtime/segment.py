@@ -62,6 +62,7 @@ class Segment:
         self.templates = wiring.leaves
         self._composites = [i for i, x in enumerate(self.fixed) if isinstance(x, Composite)]
         self.output_shapes = [value.shape for value, _ in wiring.outputs]
+        self.resident_outputs = {i for i, (_, is_host) in enumerate(wiring.outputs) if not is_host}
         self.program: Program | None = None
         if wiring.outputs:
             outputs, outputs_on_host = zip(*wiring.outputs, strict=True)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpusess.primitives import Array, Value
+from gpusess.primitives import Value
 from gpusess.runtime.plan import Plan
 from gpusess.runtime.segment import Segment, fingerprint, picker
 from gpusess.runtime.walker import owned_copy
@@ -28,12 +28,15 @@ def find_shortcut(plan: Plan, segment: Segment, slots: list[Any]) -> Shortcut:
         or segment.end < len(plan.instructions)
         or segment.read_variables
         or segment.assignments
-        or (plan.keep_on_device and not segment.device.is_host)
-        or not all(type(feed) is np.ndarray for feed in feeds)
+        or not all(type(x) is np.ndarray or _is_resident(x, segment) for x in feeds)
+        or not all(type(feeds[index]) is np.ndarray for index in segment.pinned)
     ):
         return no_shortcut
     fetches = [segment.source_of(slot, slots) for slot in plan.fetch_slots]
     if not all(type(x) is int or (type(x) is Value and x.is_constant) for x in fetches):
+        return no_shortcut
+    resident = [x for x in fetches if type(x) is int and x in segment.resident_outputs]
+    if resident and (not plan.keep_on_device or len(set(resident)) < len(resident)):
         return no_shortcut
     attempt = _guarded(segment, feeds)
     is_in_order = fetches == list(range(len(segment.output_shapes)))
@@ -51,7 +54,11 @@ def find_shortcut(plan: Plan, segment: Segment, slots: list[Any]) -> Shortcut:
     return with_deliveries
 
 
-def _guarded(segment: Segment, feeds: list[Array]) -> Shortcut:
+def _is_resident(feed: Any, segment: Segment) -> bool:
+    return not segment.device.is_host and segment.device.holds(feed)
+
+
+def _guarded(segment: Segment, feeds: list[Any]) -> Shortcut:
     """The program's outputs, if the feeds are like these."""
     program = segment.program
     assert program
@@ -62,16 +69,19 @@ def _guarded(segment: Segment, feeds: list[Array]) -> Shortcut:
     pick_arguments = picker(arguments)
     pinned = [(index, fingerprint(feeds[index])) for index in segment.pinned]
     unchecked = set(range(count)) - set(arguments if program.try_run else ())
-    expected = [(index, feeds[index].dtype, feeds[index].shape) for index in sorted(unchecked)]
-    if any(dtype.hasobject for _, dtype, _ in expected):  # Its elements may not be bytes yet.
+    if any(feeds[index].dtype.hasobject for index in unchecked):  # They may not be bytes yet.
         return no_shortcut
+    expected = [(i, type(feeds[i]), feeds[i].dtype, feeds[i].shape) for i in sorted(unchecked)]
+    holds = segment.device.holds
 
     def attempt(*given: Any) -> Sequence[Any] | None:
         if len(given) != count:
             return None
-        for index, dtype, shape in expected:
+        for index, kind, dtype, shape in expected:
             feed = given[index]
-            if type(feed) is not np.ndarray or feed.dtype != dtype or feed.shape != shape:
+            if type(feed) is not kind or feed.dtype != dtype or feed.shape != shape:
+                return None
+            if kind is not np.ndarray and not holds(feed):
                 return None
         for index, contents in pinned:
             if fingerprint(given[index]) != contents:
@@ -86,6 +96,6 @@ def _delivery(fetch: int | Value, is_repeat: bool, segment: Segment) -> Callable
     if isinstance(fetch, Value):
         array = fetch.array
         return lambda outputs: owned_copy(array) if array.ndim else array[()]
-    if not segment.output_shapes[fetch]:
+    if not segment.output_shapes[fetch] and fetch not in segment.resident_outputs:
         return lambda outputs: outputs[fetch][()]
     return lambda outputs: outputs[fetch].copy() if is_repeat else outputs[fetch]

@@ -62,7 +62,7 @@ def test_fast_convolutions(shape, filters, strides, mode, is_winograd, each_cpu,
     def compute(x):
         return p.conv(x, p.constant(filters), window_of(geometry))
 
-    assert convolutions.with_fast_convolutions(trace(compute, x), host_target())
+    assert any(convolutions.fast_form(y, host_target()) for y in trace(compute, x).computed())
     assert_matches_with_and_without_specials(compute, lambda x: convolve(geometry, x, filters), x)
     assert any(isinstance(launch.key, TransformKey) for launch in launches) == is_winograd
 

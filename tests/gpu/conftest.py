@@ -4,7 +4,7 @@ import pytest
 
 import gpusess
 from gpusess_gpu import Factory
-from gpusess_gpu.codegen import libraries
+from gpusess_gpu.codegen import libraries, tiles
 from tests.gpu.harness import IS_EMULATED
 
 
@@ -51,6 +51,7 @@ def gpu(make_gpu):
 def libraries_for_everything(monkeypatch):
     """Sends even tiny products and convolutions to cuBLAS and cuDNN."""
     monkeypatch.setattr(libraries, "MOST_GENERATED_PRODUCTS", 0)
+    monkeypatch.setattr(tiles, "tile_of", lambda nest: None)
 
 
 @pytest.fixture

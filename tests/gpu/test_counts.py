@@ -1,4 +1,4 @@
-"""What a warm run asks of CUDA. With no hardware to time, speed is held by these counts."""
+"""What a warm run asks of CUDA. Speed is held by these counts where there is no hardware."""
 
 import functools
 
@@ -18,7 +18,7 @@ LAYERS = 2
 MODELS = {  # The model, its input, and the most kernels that it may take.
     "mlp": (models.mlp, (1, 64), 5),
     "mlp256": (models.mlp, (256, 64), 5),
-    "lstm": (models.lstm, (10, 1, 64), 2 * 10 + 1),
+    "lstm": (models.lstm, (10, 1, 64), 10 + 2),
     "mobilenet": (models.mobilenet, (1, 32, 32, 3), 60),
     "transformer": (functools.partial(models.transformer, depth=LAYERS), (1, 32, 256), 10 * LAYERS),
     "elementwise": (models.elementwise, (16, 4096), 1),
@@ -55,7 +55,7 @@ def test_a_warm_run_is_one_graph_and_one_wait(name, standin):
     assert (used.graph_launches, used.kernel_launches) == (1, 0)
     assert (used.syncs, used.implicit_syncs) == (1, 0)
     assert (used.allocations, used.pinned_allocations) == (0, 0)
-    assert (used.h2d_copies, used.h2d_bytes, used.d2h_copies) == (1, x.nbytes, 1)
+    assert (used.h2d_copies, used.d2h_copies) == (0, 0)
     assert used.graph_kernels + used.gemms + used.convolutions <= MODELS[name][2]
 
 
@@ -66,7 +66,29 @@ def test_feeds_and_fetches_are_packed_and_siblings_share_a_launch(gpu, standin):
         results = run(gpu, lambda *xs: [-x for x in xs], *arrays)
     for got, x in zip(results, arrays, strict=True):
         np.testing.assert_array_equal(got, -x)
-    assert used.graph_launches == used.h2d_copies == used.d2h_copies == used.graph_kernels == 2
+    assert (used.graph_launches, used.graph_kernels, used.h2d_copies, used.d2h_copies) == (
+        2,
+        2,
+        0,
+        0,
+    )
+
+
+@pytest.mark.standin
+@pytest.mark.parametrize(("is_read_often", "is_read_back"), [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_kernels_use_the_hosts_memory_only_for_what_they_touch_once(
+    gpu, standin, is_read_often, is_read_back
+):
+    def body(x):
+        y = x * (normal(100, 1) if is_read_often else 3)
+        return y, y + 1 if is_read_back else -x
+
+    x = normal(1000)
+    with standin.counters.measure() as used:
+        results = run(gpu, body, x)
+    for got, want in zip(results, body(x), strict=True):
+        np.testing.assert_array_equal(got, want)
+    assert used.graph_kernels / 2 == 1 + is_read_often + is_read_back
 
 
 @pytest.mark.standin
@@ -97,7 +119,7 @@ def test_a_new_batch_size_uploads_and_compiles_nothing(standin):
         with standin.counters.measure() as used:
             got = session.run(y, {x: normal(32, 300)})
     assert_close(got, np.tanh(normal(32, 300) @ weights), 1e-4)
-    assert (used.h2d_bytes, used.module_loads) == (32 * 300 * 4, 0)
+    assert (used.h2d_bytes, used.module_loads) == (0, 0)
 
 
 @pytest.mark.standin
@@ -114,13 +136,14 @@ def test_a_training_step_keeps_variables_and_random_numbers_on_the_device(standi
         mean = session.run(w).mean()
     assert mean == pytest.approx(-6 * 0.5, abs=0.05)
     assert (used.graph_launches, used.kernel_launches, used.syncs, used.allocations) == (1, 0, 1, 0)
-    assert (used.h2d_bytes, used.d2h_bytes, used.d2d_bytes) == (256, 0, 0)  # The address table.
+    assert (used.h2d_bytes, used.d2h_bytes, used.d2d_bytes) == (0, 0, 0)
 
 
 def test_a_profile_lists_each_launch(gpu):
     a = normal(100, 100)
     program = gpu.compile(function_of(lambda a: p.exp(p.matmul(p.matmul(a, a), a)), [a]))
-    first, second = program.profile(a)
+    upload, first, second = program.profile(a)
+    assert "feeds" in upload.kernel
     assert ("exp" in first.kernel, "exp" in second.kernel) == (False, True)
     assert "contract" in first.kernel
     assert first.seconds > 0

@@ -73,7 +73,7 @@ def test_a_device_to_device_run_copies_no_data(disguise, standin):
         with standin.counters.measure() as used:
             second = negate(session, disguise(feeds[1], cupy.cuda.Stream.null), keep_on_device=True)
     assert (used.graph_launches, used.syncs, used.implicit_syncs) == (1, 1, 0)
-    assert (used.h2d_bytes, used.d2h_bytes, used.d2d_bytes) == (256, 0, 0)  # The address table.
+    assert (used.h2d_bytes, used.d2h_bytes, used.d2d_bytes) == (0, 0, 0)
     for got, x in zip((first, second), feeds, strict=True):
         np.testing.assert_array_equal(got.get(), -x.get())
 
@@ -84,6 +84,26 @@ def test_feeds_with_strides(size):
     with negating_session() as session:
         np.testing.assert_array_equal(negate(session, x.T), -x.T)
         np.testing.assert_array_equal(negate(session, cupy.asarray(x)[::-1, 1]), -x[::-1, 1])
+
+
+def test_a_device_feed_need_not_be_aligned():
+    x = normal(100_001)
+    with negating_session() as session:
+        for start in (0, 1):
+            part = slice(start, start + 100_000)
+            np.testing.assert_array_equal(negate(session, cupy.asarray(x)[part]), -x[part])
+
+
+def test_warm_runs_give_new_arrays_on_the_device_and_notice_other_feeds():
+    with negating_session() as session:
+        total = op("Sum", session.graph.get_tensor_by_name("y:0"), [0])
+        call = session.make_callable(["y:0", total], ["x:0"], keep_on_device=True)
+        feeds = [cupy.asarray(normal(9, seed=n)) for n in range(3)]
+        feeds += [normal(9), feeds[0].astype(np.float64), feeds[1][:5], feeds[2]]
+        results = [call(x) for x in feeds]
+    for x, (negated, total) in zip(feeds, results, strict=True):
+        np.testing.assert_array_equal(negated.get(), -cupy.asnumpy(x))
+        assert_close(total.get(), -cupy.asnumpy(x).sum())
 
 
 @pytest.mark.no_standin
@@ -235,16 +255,16 @@ def test_a_forked_child_gets_an_error_and_may_use_the_cpu():
 
 
 def test_a_program_that_cannot_be_captured_runs_uncaptured(monkeypatch, caplog):
-    from gpusess_gpu import replay
+    from gpusess_gpu import launching
 
-    copy = replay.copy
+    launch = launching.launch
 
-    def spoil_captures(target, source, size, stream):
+    def spoil_captures(kernel, blocks, arguments, stream, overlaps):
         if stream.is_capturing():
             stream.synchronize()
-        copy(target, source, size, stream)
+        launch(kernel, blocks, arguments, stream, overlaps)
 
-    monkeypatch.setattr(replay, "copy", spoil_captures)
+    monkeypatch.setattr(launching, "launch", spoil_captures)
     with negating_session() as session, caplog.at_level("INFO", "gpusess"):
         for seed in range(4):
             x = normal(9, seed=seed)

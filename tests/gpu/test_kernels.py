@@ -7,8 +7,8 @@ import pytest
 from gpusess import primitives as p
 from gpusess.primitives import Window, linalg
 from gpusess.primitives.fourier import fourier
-from gpusess_gpu.codegen import render
-from tests.gpu.harness import assert_close, convolved, normal, run, taps
+from gpusess_gpu.codegen import render, rewrites
+from tests.gpu.harness import assert_close, convolved, function_of, normal, run, taps
 
 pytestmark = pytest.mark.gpu
 
@@ -126,6 +126,24 @@ def test_convolutions(gpu, name):
     x, filters = normal(*shape), normal(*filter_shape)
     got = run(gpu, lambda x, filters: p.conv(x, filters, window), x, filters)
     assert_close(got, convolved(x, filters, window))
+
+
+@pytest.mark.parametrize("size", [(8, 12), (7, 9)])
+@pytest.mark.parametrize("outlier", [1, 1e9, np.inf])
+def test_winograd_convolutions_keep_an_outlier_to_its_windows(gpu, monkeypatch, size, outlier):
+    for name in ("PRODUCTS", "PIXELS", "CHANNELS"):
+        monkeypatch.setattr(rewrites, f"_LEAST_WINOGRAD_{name}", 0)
+    window = Window((3, 3), (1, 1), (1, 1), ((1, 1), (1, 1)))
+    x, filters, other = normal(3, *size, 20), normal(3, 3, 20, 24), normal(3, *size, 24)
+    x[1, 1, 1, 1] = outlier
+
+    def body(x, other):
+        return p.maximum(p.conv(x, p.constant(filters), window) + other, 0)
+
+    program = gpu.compile(function_of(body, [x, other]))
+    assert any("tile_transform" in time.kernel for time in program.profile(x, other))
+    want = np.maximum(convolved(x, filters, window) + other, 0)
+    np.testing.assert_allclose(program.run(x, other)[0], want, rtol=1e-5, atol=2e-4)
 
 
 def test_padding_before_a_convolution(gpu):

@@ -1,6 +1,7 @@
 """What NVIDIA's real compiler and cuDNN can confirm on a machine that has no GPU."""
 
 import functools
+import itertools
 from pathlib import Path
 
 import ml_dtypes
@@ -11,7 +12,7 @@ import gpusess
 from benchmarks.gpu import models
 from benchmarks.gpu.with_gpusess import graph_of
 from gpusess import primitives as p
-from gpusess.compiler.simplify import simplify
+from gpusess.backend import Device, Program
 from gpusess_cpu.device import CpuDevice
 from gpusess_gpu import native
 from gpusess_gpu.codegen import libraries, rewrites
@@ -27,8 +28,9 @@ from tests.gpu.spills import assert_no_spills
 class Recorder:
     """Stands for the libraries: takes all that it is offered, and remembers the convolutions."""
 
-    def __init__(self):
+    def __init__(self, has_tensor_cores=False):
         self.convolutions = set()
+        self.uses_tensor_cores = lambda dtype: has_tensor_cores
 
     def gemm(self, problem):
         return libraries.Prepared(None, 0)
@@ -57,12 +59,32 @@ def traced(name, batch, monkeypatch):
     return caught.value.args[0]
 
 
+class Planner(Device):
+    """Compiles as the GPU does, as far as the kernels' text."""
+
+    device_type = "GPU"
+
+    def __init__(self, recorder):
+        super().__init__(0)
+        self.generates_code, self.recorder, self.sources = True, recorder, []
+        self.rewrite = functools.partial(rewrites.rewrite, libraries=recorder)
+        self.fast_form = functools.partial(rewrites.fast_form, libraries=recorder)
+
+    def generates(self, value):
+        assert rewrites.generates(value)
+        return True
+
+    def generate(self, function):
+        units = [unit for wave in schedule(lower(function, self.recorder)) for unit in wave]
+        moving = functools.partial(is_moving, function)
+        self.sources += [render(x, moving) for x in units if not isinstance(x, LibraryCall)]
+        return Program(None)
+
+
 def sources_of(function, recorder):
-    function = simplify(function, lambda value: rewrites.rewrite(value, recorder))
-    assert all(map(rewrites.generates, function.computed()))
-    units = [unit for wave in schedule(lower(function, recorder)) for unit in wave]
-    moving = functools.partial(is_moving, function)
-    return [render(unit, moving) for unit in units if not isinstance(unit, LibraryCall)]
+    planner = Planner(recorder)
+    planner.compile(function)
+    return planner.sources
 
 
 @pytest.fixture
@@ -73,11 +95,15 @@ def module_text():
     return modules.module_text
 
 
-@pytest.mark.parametrize(
-    ("name", "batch"), [*((name, 1) for name in models.MODELS), ("transformer", 256), ("lstm", 256)]
-)
+@pytest.mark.parametrize(("name", "batch"), list(itertools.product(models.MODELS, [1, 256])))
 def test_the_models_compile_without_spills(name, batch, module_text, monkeypatch):
     assert_no_spills(module_text(sources_of(traced(name, batch, monkeypatch), Recorder())))
+
+
+@pytest.mark.parametrize(("name", "most"), [("mlp", 5), ("mobilenet", 60), ("transformer", 40)])
+def test_the_models_take_few_kernels_at_full_size(name, most, monkeypatch):
+    moving_the_feed = 1
+    assert len(sources_of(traced(name, 1, monkeypatch), Recorder())) + moving_the_feed <= most
 
 
 def test_every_dtype_and_loop_compiles_without_spills(module_text):
@@ -105,7 +131,7 @@ def test_cudnn_has_a_plan_for_every_convolution(name, batch, monkeypatch):
         pytest.skip("needs cuDNN")
     monkeypatch.setattr(libraries, "MOST_GENERATED_PRODUCTS", 0)
     monkeypatch.setattr("gpusess_gpu.codegen.lowering._FEW_TERMS", 0)
-    recorder = Recorder()
+    recorder = Recorder(has_tensor_cores=True)
     sources_of(traced(name, batch, monkeypatch), recorder)
     problems = recorder.convolutions
     assert len(problems) >= 20

@@ -10,12 +10,11 @@ from gpusess.primitives.value import Value
 
 
 class Epilogue(NamedTuple):
-    """`anchor * scale + bias + residual`, and then perhaps the maximum with 0.
+    """`anchor + bias + residual`, and then perhaps the maximum with 0.
 
-    The scale and the bias are constants with an element for each channel.
+    The bias is a constant with an element for each channel.
     """
 
-    scale: Value | None = None
     bias: Value | None = None
     residual: Access | None = None
     rectifies: bool = False
@@ -50,9 +49,6 @@ def _extend(
         return None
     if op == "add" and other.op == "load" and expression.loads[other.source].layout.is_row_major:
         return found._replace(residual=expression.loads[other.source])
-    if op == "multiply" and vector is not None:
-        scale = vector if found.scale is None else found.scale * vector
-        return Epilogue(scale, None if found.bias is None else found.bias * vector)
     return None
 
 

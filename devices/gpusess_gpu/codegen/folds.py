@@ -7,6 +7,7 @@ import math
 from gpusess.compiler.kernel import Access, Call, Kernel
 from gpusess.primitives.convolution import Window
 from gpusess.primitives.layout import Layout, Shape
+from gpusess_gpu.codegen import tiles
 from gpusess_gpu.codegen.expressions import widened
 from gpusess_gpu.codegen.nests import (
     Fold,
@@ -105,14 +106,20 @@ def short_scan(kernel: Kernel, call: Call) -> Nest:
     return Nest(kernel.shape, kernel.expression, kernel.store, fold)
 
 
+def _parts_of(nest: Nest) -> int:
+    if nest.size < _FEW_OUTPUTS and nest.count > _MANY_TERMS:
+        return min(math.ceil(4 * nest.count / _MANY_TERMS), 1024)
+    return tiles.parts_of(nest) if tiles.tile_of(nest) else 1
+
+
 def in_two_steps(nest: Nest) -> list[Nest]:
     """Spread a long fold with few outputs over the device: fold parts, then their results."""
     fold = nest.anchor
-    if not isinstance(fold, Fold) or nest.size >= _FEW_OUTPUTS or nest.count <= _MANY_TERMS:
+    if not isinstance(fold, Fold) or (wanted := _parts_of(nest)) == 1:
         return [nest]
     longest, rank = max(fold.shape), len(nest.shape)
     axis = rank + fold.shape.index(longest)
-    length = math.ceil(longest / min(math.ceil(4 * nest.count / _MANY_TERMS), 1024))
+    length = math.ceil(longest / wanted)
     parts = math.ceil(longest / length)
     space = nest.shape + fold.shape
 

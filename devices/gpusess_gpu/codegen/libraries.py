@@ -67,8 +67,9 @@ class Prepared(NamedTuple):
 
 
 class Libraries(Protocol):
-    """Each method gives None if its library is missing or cannot do the work."""
+    """`gemm` and `convolution` give None if their library is missing or cannot do the work."""
 
+    def uses_tensor_cores(self, dtype: Dtype) -> bool: ...
     def gemm(self, problem: Gemm) -> Prepared | None: ...
     def convolution(self, problem: Convolution) -> Prepared | None: ...
 

@@ -12,10 +12,11 @@ from gpusess import primitives as p
 from gpusess.compiler.function import Function
 from gpusess.compiler.fusion import fuse
 from gpusess.compiler.kernel import Access, Buffer, Call, Kernel, Reduction
+from gpusess.compiler.winograd import TILE_TRANSFORM
 from gpusess.primitives.convolution import CONV, POOL
-from gpusess.primitives.layout import Layout, coalesce, row_major
+from gpusess.primitives.layout import Layout, coalesce
 from gpusess.primitives.reduction import CONTRACT, SCAN
-from gpusess_gpu.codegen import epilogues, folds, threads
+from gpusess_gpu.codegen import epilogues, folds, tiles
 from gpusess_gpu.codegen.libraries import (
     Convolution,
     Gemm,
@@ -33,12 +34,15 @@ from gpusess_gpu.codegen.nests import (
     Nest,
     Routine,
     Task,
+    Transform,
     along,
     anchor_alone,
+    constant,
     coordinate,
     loading,
     scratch,
 )
+from gpusess_gpu.codegen.reordering import with_gates_interleaved, without_transposing_copies
 from gpusess_gpu.codegen.rewrites import CONVOLUTIONS, MERGE_RUNS
 
 _FOLDS: dict[p.Primitive, Callable[[Kernel, Call], Nest]] = {
@@ -47,6 +51,8 @@ _FOLDS: dict[p.Primitive, Callable[[Kernel, Call], Nest]] = {
     SCAN: folds.short_scan,
 }
 _MOST_UNFOLDED_ELEMENTS = 1 << 29  # Beyond this, windows are read in place and not copied out.
+_LEAST_EXACT_PRODUCTS = 1 << 31
+_LEAST_EXACT_TERMS = 1024
 _FEW_TERMS = 48  # With no more, a second pass over the result costs more than cuBLAS saves.
 _NARROWEST_MATRIX = 4  # A stack of narrower ones, as in a depthwise convolution, is not for BLAS.
 
@@ -61,7 +67,8 @@ def lower(function: Function, libraries: Libraries) -> dict[Task, Kernel]:
     """The tasks, each after those that write what it reads, and the kernel that each serves."""
     lowering = _Lowering(function, libraries)
     served: dict[Task, Kernel] = {}
-    for kernel in fuse(function, takes_epilogue=lambda value: True):
+    kernels = fuse(function, takes_epilogue=lambda value: True)
+    for kernel in with_gates_interleaved(without_transposing_copies(kernels)):
         lowering.add(kernel)
         served |= dict.fromkeys(lowering.tasks[len(served) :], kernel)
     return served
@@ -83,15 +90,20 @@ class _Lowering:
         elif anchor is not None and anchor.primitive in CONVOLUTIONS:
             # A gradient is here only if cuDNN has a plan for it.
             folded = folds.convolution(kernel, anchor) if anchor.primitive is CONV else None
-            if (folded is None or _needs_a_library(folded)) and self._add_convolution(nest, anchor):
+            if (folded is None or self._needs_a_library(folded)) and self._add_convolution(
+                nest, anchor
+            ):
                 return
             assert folded
             nest = folded
         elif anchor is not None and anchor.primitive in _FOLDS:
             nest = _FOLDS[anchor.primitive](kernel, anchor)
+        elif anchor is not None and anchor.primitive is TILE_TRANSFORM:
+            transform = Transform(anchor.params["matrix"], anchor.operands[0])
+            nest = dataclasses.replace(nest, anchor=transform)
         elif anchor is not None:
             nest = dataclasses.replace(nest, anchor=self._routine(kernel, anchor))
-        if not (_needs_a_library(nest) and self._add_gemm(nest)):
+        if not (self._needs_a_library(nest) and self._add_gemm(nest)):
             self.tasks += folds.in_two_steps(nest)
 
     # Operands
@@ -99,7 +111,7 @@ class _Lowering:
     def _copied(self, source: Access, guards: tuple[Guard, ...] = ()) -> Access:
         """A row-major copy, with zeros where a guard fails. That of a constant is made once."""
         if source.buffer.value is not None and not guards:
-            return _constant(p.view(source.buffer.value, source.layout))
+            return constant(p.view(source.buffer.value, source.layout))
         if (source, guards) not in self._copies:
             shape, dtype = source.layout.shape, source.buffer.dtype
             copy = self._copies[source, guards] = scratch(shape, dtype)
@@ -144,6 +156,24 @@ class _Lowering:
         return Routine(name, x.buffer.dtype, pointers, row, numbers, call.params["combiner"])
 
     # Libraries
+
+    def _needs_a_library(self, nest: Nest) -> bool:
+        """Whether a nest is a matrix product or a convolution that a library does faster."""
+        fold = nest.anchor
+        if nest.product is None or not is_worth_a_library(nest.size * nest.count):
+            return False
+        assert isinstance(fold, Fold)
+        batch, rows, columns, terms = map(nest.extent, nest.product)
+        if batch > 1 and min(rows, columns) < _NARROWEST_MATRIX:
+            return False
+        if not tiles.tile_of(nest):
+            return True
+        if self._libraries.uses_tensor_cores(fold.dtype):
+            return terms > _FEW_TERMS or len(nest.expression.steps) == 1
+        # Without them, cuBLAS has to make up for a pass over the result, and cuDNN never does.
+        is_plain = sum(size > 1 for size in fold.shape) == 1 and batch == 1
+        is_large = nest.size * nest.count >= _LEAST_EXACT_PRODUCTS
+        return is_plain and is_large and terms >= _LEAST_EXACT_TERMS
 
     def _add_call(
         self, prepared: Prepared, operands: list[Access], order: Axes, rest: Nest
@@ -218,11 +248,6 @@ class _Lowering:
         epilogue = epilogues.recognise(nest.expression, nest.shape[-1])
         if epilogue is None or epilogue.bias is None:
             return False
-        if epilogue.scale is not None:
-            if filters.buffer.value is None:
-                return False
-            scale = p.reshape(epilogue.scale, (-1, *[1] * (len(nest.shape) - 1)))
-            filters = _constant(p.view(filters.buffer.value, filters.layout) * scale)
         residuals = [] if epilogue.residual is None else [epilogue.residual]
         prepared = self._libraries.convolution(
             problem._replace(
@@ -234,23 +259,8 @@ class _Lowering:
         operands = [self._fixed(operand) for operand in (x, filters, *residuals)]
         rest = dataclasses.replace(nest, expression=anchor_alone(problem.dtype))
         order = tuple(range(len(nest.shape)))
-        self._add_call(prepared, [*operands, _constant(epilogue.bias)], order, rest)
+        self._add_call(prepared, [*operands, constant(epilogue.bias)], order, rest)
         return True
-
-
-def _needs_a_library(nest: Nest) -> bool:
-    """Whether a nest is a matrix product or a convolution that a library does faster."""
-    if nest.product is None or not is_worth_a_library(nest.size * nest.count):
-        return False
-    batch, rows, columns, terms = map(nest.extent, nest.product)
-    if batch > 1 and min(rows, columns) < _NARROWEST_MATRIX:
-        return False
-    has_epilogue = len(nest.expression.steps) > 1
-    return not (has_epilogue and terms <= _FEW_TERMS and threads.tile_size(nest))
-
-
-def _constant(value: p.Value) -> Access:
-    return Access(Buffer("constant", value.dtype, value.size, value=value), row_major(value.shape))
 
 
 def _as_matrices(layout: Layout, groups: tuple[Axes, Axes, Axes]) -> Matrix | None:

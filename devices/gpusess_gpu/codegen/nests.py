@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from gpusess.compiler.kernel import Access, Buffer, Expression, Step
+from gpusess.compiler.winograd import Matrix
 from gpusess.primitives.layout import Layout, Shape, row_major
 from gpusess.primitives.reduction import Combiner
-from gpusess.primitives.value import Dtype
+from gpusess.primitives.value import Dtype, Value
 
 Axes: TypeAlias = tuple[int, ...]
 
@@ -67,6 +68,17 @@ class Routine(NamedTuple):
     combiner: str | None = None
 
 
+class Transform(NamedTuple):
+    """Winograd's `TILE_TRANSFORM`. A thread takes one channel of one tile."""
+
+    matrix: Matrix
+    tiles: Access
+
+    @property
+    def threads(self) -> int:
+        return self.tiles.layout.size // len(self.matrix[0]) ** 2
+
+
 class Product(NamedTuple):
     """The axes of a sum of products, sorted by which of the factors vary along them."""
 
@@ -83,7 +95,7 @@ class Nest:
     shape: Shape
     expression: Expression
     store: Access
-    anchor: Fold | Routine | None = None
+    anchor: Fold | Routine | Transform | None = None
 
     @property
     def size(self) -> int:
@@ -93,6 +105,15 @@ class Nest:
     def count(self) -> int:
         """The number of terms in each output."""
         return math.prod(self.anchor.shape) if isinstance(self.anchor, Fold) else 1
+
+    @property
+    def output_axes(self) -> Axes:
+        return tuple(range(len(self.shape)))
+
+    @property
+    def term_axes(self) -> Axes:
+        terms = self.anchor.shape if isinstance(self.anchor, Fold) else ()
+        return tuple(range(len(self.shape), len(self.shape) + len(terms)))
 
     @property
     def expressions(self) -> list[Expression]:
@@ -106,6 +127,8 @@ class Nest:
             yield from expression.loads
         if isinstance(self.anchor, Routine):
             yield from self.anchor.operands
+        elif isinstance(self.anchor, Transform):
+            yield self.anchor.tiles
 
     def searches(self, buffer: Buffer) -> bool:
         """Whether data decides where the nest reads a buffer."""
@@ -130,7 +153,7 @@ class Nest:
             batch=tuple(axis for axis in range(rank) if left[axis] and right[axis]),
             rows=tuple(axis for axis in range(rank) if not right[axis]),
             columns=tuple(axis for axis in range(rank) if right[axis] and not left[axis]),
-            terms=tuple(range(rank, len(left))),
+            terms=self.term_axes,
         )
 
     def extent(self, axes: Axes) -> int:
@@ -185,6 +208,10 @@ def anchor_alone(dtype: Dtype) -> Expression:
 
 def scratch(shape: Shape, dtype: Dtype) -> Access:
     return Access(Buffer("scratch", dtype, math.prod(shape)), row_major(shape))
+
+
+def constant(value: Value) -> Access:
+    return Access(Buffer("constant", value.dtype, value.size, value=value), row_major(value.shape))
 
 
 def along(layout: Layout, axes: Sequence[int | None], shape: Shape) -> Layout:

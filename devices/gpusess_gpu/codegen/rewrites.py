@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from gpusess import primitives as p
+from gpusess.compiler import winograd
 from gpusess.compiler.fusion import is_fusible
 from gpusess.compiler.simplify import uniform_constant
 from gpusess.primitives.convolution import CONV, CONV_FILTER_GRADIENT, CONV_TRANSPOSE, POOL
@@ -21,11 +24,16 @@ from gpusess_gpu.codegen.libraries import Libraries, convolution_of, is_worth_a_
 # A scan this short sums each prefix on its own.
 _SHORT_SCAN = 16
 
+# Winograd's method takes three more passes over memory, and weights four times the size.
+_LEAST_WINOGRAD_PRODUCTS = 1 << 30
+_LEAST_WINOGRAD_PIXELS = 1024
+_LEAST_WINOGRAD_CHANNELS = 64
+
 MERGE_RUNS = Primitive("merge_runs", lambda keys, order, *, run: (order.shape, order.dtype))
 APPLY_UPDATES = Primitive("apply_updates", lambda x, *_, combiner: (x.shape, x.dtype))
 
 CONVOLUTIONS = (CONV, CONV_TRANSPOSE, CONV_FILTER_GRADIENT)
-_CALLS = (*CONVOLUTIONS, CONTRACT, POOL, SCAN, MERGE_RUNS, APPLY_UPDATES)
+_CALLS = (*CONVOLUTIONS, CONTRACT, POOL, SCAN, MERGE_RUNS, APPLY_UPDATES, winograd.TILE_TRANSFORM)
 
 
 def generates(value: Value) -> bool:
@@ -63,6 +71,18 @@ def rewrite(value: Value, libraries: Libraries) -> Value | None:
     if primitive is FOURIER:
         return fourier.transform(*value.inputs, **value.params)
     return linalg.unrolled(value)
+
+
+def fast_form(value: Value, libraries: Libraries) -> tuple[Value, Value] | None:
+    if not winograd.applies_to(value) or libraries.uses_tensor_cores(value.dtype):
+        return None
+    (x, filters), pixels = value.inputs, math.prod(value.shape[:-1])
+    is_large = (
+        pixels >= _LEAST_WINOGRAD_PIXELS and pixels * filters.size >= _LEAST_WINOGRAD_PRODUCTS
+    )
+    if not is_large or min(filters.shape[-2:]) < _LEAST_WINOGRAD_CHANNELS:
+        return None
+    return winograd.convolve(x, filters, value.params["window"], side=4)
 
 
 def _with_padding_in_window(conv: Value) -> Value:

@@ -8,19 +8,22 @@ independent chains a range of blocks each.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from gpusess.compiler.kernel import Access, Buffer, Expression, Kernel
 from gpusess.compiler.memory import lay_out_scratch
 from gpusess_gpu.codegen import threads
-from gpusess_gpu.codegen.nests import Fold, LibraryCall, Nest, Routine, Task
+from gpusess_gpu.codegen.nests import Fold, LibraryCall, Nest, Routine, Task, Transform
+from gpusess_gpu.codegen.packs import PACK, PACK_BYTES
 from gpusess_gpu.codegen.threads import FULL_DEVICE, THREADS
+from gpusess_gpu.codegen.tiles import tile_count, tile_of
 
 ALIGNMENT = 256  # Of buffers, in bytes. cuBLAS asks this of its workspace.
 
@@ -28,28 +31,36 @@ _LAUNCH_COST = 64  # In the time that a thread takes for one term.
 _MOST_NESTS = 12  # In a launch, to bound its compile time.
 _MOST_ARGUMENTS = 200  # A launch has 4 KiB for them.
 _SEARCH_COST = 16
+_MOST_PRIVATE_BYTES = 32 << 10  # Of a block's shared memory.
 
 
 @dataclass(eq=False)
 class Chain:
     """Each nest's outputs, in row-major order, are cut into `rows` equal runs. What a nest reads
-    of another's, it reads from the run of the same number."""
+    of another's, it reads from the run of the same number.
+
+    `private` buffers are used by this chain alone, and take that many bytes of shared memory.
+    """
 
     nests: list[Nest]
     rows: int
+    private: dict[Buffer, int] = field(default_factory=dict)
 
-    @property
+    @functools.cached_property
     def rows_per_block(self) -> int:
-        return max(math.ceil(threads.natural_share(x) * self.rows / x.size) for x in self.nests)
+        """Enough to keep a block busy in every nest; or, if that would leave the device with
+        few blocks, in the nest that has the most work."""
+        wishes = {x: math.ceil(threads.natural_share(x) * self.rows / x.size) for x in self.nests}
+        most = max(wishes.values())
+        return most if self.rows >= most * FULL_DEVICE else wishes[max(self.nests, key=_work)]
 
     @property
     def blocks(self) -> int:
-        if tile := threads.tile_size(self.nests[0]):
-            return threads.tile_count(self.nests[0], tile)
-        return math.ceil(self.rows / self.rows_per_block)
+        return _blocks_of_its_own(self.nests[0]) or math.ceil(self.rows / self.rows_per_block)
 
-    def share(self, nest: Nest) -> int:
-        return min(self.rows_per_block, self.rows) * (nest.size // self.rows)
+    def share(self, size: int) -> int:
+        """How many of the outputs of a nest, or of the elements of a buffer, fall to a block."""
+        return min(self.rows_per_block, self.rows) * (size // self.rows)
 
     @property
     def time(self) -> float:
@@ -58,6 +69,13 @@ class Chain:
 
 Launch: TypeAlias = list[Chain]
 Wave: TypeAlias = list[Launch | LibraryCall]
+
+
+def _blocks_of_its_own(nest: Nest) -> int | None:
+    """Those of a nest that is not cut into runs of outputs, and so cannot be chained."""
+    if isinstance(nest.anchor, Transform):
+        return math.ceil(nest.anchor.threads / THREADS)
+    return tile_count(nest, tile) if (tile := tile_of(nest)) else None
 
 
 def _work(nest: Nest) -> float:
@@ -95,7 +113,7 @@ def _joined(chains: Sequence[Chain], nest: Nest) -> Chain | None:
     """One chain of independent chains and a nest that reads them, if that is right and pays."""
     earlier = [x for chain in chains for x in chain.nests]
     nests = [*earlier, nest]
-    if not _fits_one_launch(nests) or any(map(threads.tile_size, nests)):
+    if not _fits_one_launch(nests) or any(map(_blocks_of_its_own, nests)):
         return None
     passed = {x.store.buffer for x in earlier} & {read.buffer for read in nest.reads()}
     accesses = [x for x in (*(x.store for x in earlier), *nest.reads()) if x.buffer in passed]
@@ -165,9 +183,29 @@ def _packed(units: Sequence[Chain | LibraryCall]) -> Wave:
     return wave
 
 
+def _keep_private(units: Collection[Chain | LibraryCall]) -> None:
+    users: dict[Buffer, set[Chain | LibraryCall]] = defaultdict(set)
+    guarded: set[Buffer] = set()  # These may be read at element 0, whatever the row.
+    for unit in units:
+        for task in unit.nests if isinstance(unit, Chain) else [unit]:
+            for access in (task.store, *task.reads()):
+                users[access.buffer].add(unit)
+            if isinstance(task, Nest) and isinstance(task.anchor, Fold) and task.anchor.guards:
+                guarded.update(load.buffer for load in task.anchor.expression.loads)
+    for buffer, (chain, *others) in users.items():
+        if isinstance(chain, Chain) and buffer.kind == "scratch" and not others:
+            # A block's rows may start in the middle of a pack.
+            size = (chain.share(buffer.size) + PACK) * buffer.dtype.itemsize
+            size += -size % PACK_BYTES
+            if buffer not in guarded and sum(chain.private.values()) + size <= _MOST_PRIVATE_BYTES:
+                chain.private[buffer] = size
+
+
 def schedule(tasks: Collection[Task]) -> list[Wave]:
     units: dict[int, list[Chain | LibraryCall]] = defaultdict(list)
-    for unit, wave in _chains_by_wave(tasks).items():
+    waves = _chains_by_wave(tasks)
+    _keep_private(waves)
+    for unit, wave in waves.items():
         units[wave].append(unit)
     return [_packed(units[wave]) for wave in sorted(units)]
 
@@ -177,8 +215,11 @@ def accesses_of(wave: Wave) -> Iterator[Access]:
         if isinstance(unit, LibraryCall):
             yield from (*unit.operands, unit.store, Access(unit.workspace, unit.store.layout))
         else:
-            for nest in nests_of(unit):
-                yield from (*nest.reads(), nest.store)
+            for chain in unit:
+                for nest in chain.nests:
+                    yield from (
+                        x for x in (*nest.reads(), nest.store) if x.buffer not in chain.private
+                    )
 
 
 def lay_out(waves: Sequence[Wave]) -> int:
