@@ -83,6 +83,7 @@ class MatmulKey(NamedTuple):
     width: int
     is_ragged: bool  # Whether the last panel has columns of padding.
     prefetches: bool
+    is_tall: bool  # Whether there is a whole tile of rows at any batch size.
     shared_by_rows: tuple[int, ...]  # The epilogue's loads that are the same for every row.
 
     def emit(self, b: Builder, target: Target) -> None:
@@ -143,8 +144,11 @@ class _Emitter:
             count = b.lesser(end - row, self.rows)
             is_full = count > self.rows // 3
             with b.when(is_full):
-                # Rows past the end repeat the last.
-                rows = [b.lesser(row + i, end - 1) for i in range(self.rows)]
+                if self.key.is_tall and is_direct:  # The last tile moves back to fit.
+                    top = b.lesser(row, end - self.rows)
+                    rows = [top + i for i in range(self.rows)]
+                else:  # Rows past the end repeat the last, which takes more instructions.
+                    rows = [b.lesser(row + i, end - 1) for i in range(self.rows)]
                 passed = (row - first) / self.rows * depth
                 ahead = next_panel.advanced(BYTE, passed * self.prefetch_step)
                 sums = self._sum_tile([left.at(ROW, i) for i in rows], right, ahead)
@@ -306,7 +310,8 @@ def launch(kernel: Kernel, target: Target) -> Launch:
         and not any(layout.strides[rows])
         and not nest.has_gather(expression.steps)
     )
-    key = MatmulKey(signature, expression.steps, width, shape[-1] % width != 0, prefetches, shared)
+    is_ragged, is_tall = shape[-1] % width != 0, math.prod(shape[rows][1:]) >= rows_per_tile
+    key = MatmulKey(signature, expression.steps, width, is_ragged, prefetches, is_tall, shared)
     vectors = (
         axes[BATCH].extent
         * (axes[ROW].extent + 2)
