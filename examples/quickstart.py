@@ -3,7 +3,7 @@
     python3 examples/quickstart.py           classifies handwritten digits
     python3 examples/quickstart.py test      runs the tests; more arguments go to pytest
 
-It needs only Python and pip, and changes nothing outside the checkout but pip's cache.
+It changes nothing outside the checkout but pip's cache.
 """
 
 import ctypes

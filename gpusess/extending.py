@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from gpusess.errors import AlreadyExistsError
 from gpusess.formats import schema
 from gpusess.formats.op_defs import op_defs
 from gpusess.ops import registry
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def register_op(
+def register_op[Function: Callable[..., Any]](
     op_type: str, op_def: str | None = None, *, on_host: bool = False
 ) -> Callable[[Function], Function]:
     """A decorator that makes a function run the nodes of an op type.

@@ -9,10 +9,6 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Callable
-from typing import Any, Generic, TypeVar
-
-T = TypeVar("T")
 
 _PATIENCE_IN_SECONDS = 0.05
 
@@ -64,14 +60,3 @@ if hasattr(os, "register_at_fork"):
         after_in_parent=lambda: _release(_held_for_fork),
         after_in_child=lambda: _release(_held_for_fork),
     )
-
-
-class cached_property(Generic[T]):
-    """As that of `functools`, which in Python 3.11 holds a lock that a fork could inherit."""
-
-    def __init__(self, compute: Callable[[Any], T]) -> None:
-        self._compute = compute
-
-    def __get__(self, instance: Any, owner: type | None = None) -> T:
-        value: T = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
-        return value

@@ -9,13 +9,13 @@ from __future__ import annotations
 import contextlib
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from gpusess.primitives import Dtype
 
-Number: TypeAlias = "Reg | int | float"
+type Number = Reg | int | float
 
 
 class Type(NamedTuple):

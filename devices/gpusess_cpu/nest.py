@@ -12,7 +12,7 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol, Self, TypeAlias, TypeVar
+from typing import Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from gpusess_cpu.ir import BOOL, BYTE, INT32, INT64, POINTER, Builder, Reg, Type
 from gpusess_cpu.target import Target
 
 # A table lists the offsets along an axis that stands for several axes of the operand.
-Walk: TypeAlias = Literal["none", "unit", "stride", "table"]
+type Walk = Literal["none", "unit", "stride", "table"]
 
 
 class Signature(NamedTuple):
@@ -211,10 +211,7 @@ class Source(Protocol):
     def load(self, lanes: Lanes, shift: Reg | None = None) -> Reg: ...
 
 
-S = TypeVar("S", bound=Source)
-
-
-def advance(operands: Sequence[S], axis: int, index: Reg | int) -> list[S]:
+def advance[S: Source](operands: Sequence[S], axis: int, index: Reg | int) -> list[S]:
     return [operand.at(axis, index) for operand in operands]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _CAPTURE_ATTEMPTS = 2  # A library may need one plain run to set itself up.
 _GRAPH_BYTES_PER_NODE = 8 << 10  # An allowance for what the driver holds.
 
-Unit: TypeAlias = Launch | LibraryCall
+type Unit = Launch | LibraryCall
 
 
 class Memory(NamedTuple):
@@ -130,7 +130,7 @@ class Code:
     def _locate(self, address: Address, memory: Memory) -> np.uint64:
         buffer: Buffer = address.buffer
         if buffer.kind == "constant":
-            start = self._weights[buffer].data.ptr
+            start: int = self._weights[buffer].data.ptr
         else:
             is_in_image, offset = self._transferred.get(buffer) or self._place(buffer)
             start = (memory.image if is_in_image else memory.arena) + offset

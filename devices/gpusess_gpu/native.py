@@ -6,14 +6,12 @@ import ctypes
 import logging
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from gpusess.errors import InternalError
 from gpusess_gpu import forking
 
 _logger = logging.getLogger("gpusess")
-
-T = TypeVar("T")
 
 
 class LibraryError(InternalError):
@@ -39,7 +37,7 @@ class Library:
             getattr(self._functions, destructor)(handle)
 
 
-def start(name: str, connect: Callable[[Library], T]) -> T | None:
+def start[T](name: str, connect: Callable[[Library], T]) -> T | None:
     """Connect to the copy of a library that the process has loaded, or else to the installed one.
     Gives None if there is none or it does not start, since generated kernels can stand in."""
     from cuda import pathfinder  # It comes with CuPy.

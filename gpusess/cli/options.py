@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import click
 
@@ -13,7 +13,7 @@ from gpusess.cli import arrays
 from gpusess.model import Model, load, samples
 from gpusess.primitives import Array
 
-Command: TypeAlias = Callable[..., Any]
+type Command = Callable[..., Any]
 
 
 def _all(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:

@@ -9,7 +9,6 @@ import subprocess
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 from gpusess.cli.steps import device_of
 from gpusess.cli.terminal import printable
@@ -18,7 +17,7 @@ from gpusess.model.dependencies import closure
 from gpusess.runtime.nodes import Kind, Node
 from gpusess.runtime.schedule import Frame, schedule
 
-Box: TypeAlias = list[Node]
+type Box = list[Node]
 
 _HOST_COLOR, _DEVICE_COLORS = "#cfe2f3", ("#c9e7b7", "#fde6a8", "#e6d0ee", "#f8cfc4")
 _COPY_STYLE = 'color="#cc3311" fontcolor="#cc3311" penwidth=2'

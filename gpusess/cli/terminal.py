@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import click
 
-Report: TypeAlias = dict[str, Any]
+type Report = dict[str, Any]
 
 NEGATIVE_FINDING = 3  # An exit status.
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from gpusess.compiler.function import Function
 from gpusess.primitives.movement import VIEW, broadcast_to, view
 from gpusess.primitives.value import Value, topological_order
 
 # Gives a replacement for a value, the value itself to keep a composite primitive whole, or None.
-Rule: TypeAlias = Callable[[Value], Value | None]
+type Rule = Callable[[Value], Value | None]
 
 
 def uniform_constant(value: Value) -> Any:

@@ -9,7 +9,6 @@ four times the size, and an error of a few millionths of the largest output.
 from __future__ import annotations
 
 import functools
-from typing import TypeAlias
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from gpusess import primitives as p
 from gpusess.primitives import Dtype, Primitive, Shape, Value, Window
 from gpusess.primitives.convolution import CONV
 
-Matrix: TypeAlias = tuple[tuple[float, ...], ...]
+type Matrix = tuple[tuple[float, ...], ...]
 
 # By the side of an output tile; infinity is one more. Points near 1 and its inverse round least.
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}

@@ -8,11 +8,11 @@ import os
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO
 
 from gpusess import errors
 
-PathLike: TypeAlias = str | bytes | os.PathLike[str]
+type PathLike = str | bytes | os.PathLike[str]
 
 _ERRORS: dict[int | None, type[errors.OpError]] = {
     errno.ENOENT: errors.NotFoundError,

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from google.protobuf import empty_pb2, text_format, unknown_fields
 from google.protobuf.message import DecodeError, Error
@@ -18,7 +18,7 @@ from gpusess.formats import disk
 from gpusess.formats.checkpoint import table
 from gpusess.formats.schema import Message, adopt, message_class
 
-Kind: TypeAlias = Literal["GraphDef", "MetaGraphDef", "SavedModel"]
+type Kind = Literal["GraphDef", "MetaGraphDef", "SavedModel"]
 _KINDS: tuple[Kind, ...] = ("GraphDef", "MetaGraphDef", "SavedModel")
 SAVED_MODEL_NAMES = ("saved_model.pb", "saved_model.pbtxt")
 

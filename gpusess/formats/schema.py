@@ -9,11 +9,11 @@ from __future__ import annotations
 import copyreg
 import functools
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-Message: TypeAlias = Any  # The classes are made at run time, so a type checker cannot see fields.
+type Message = Any  # The classes are made at run time, so a type checker cannot see fields.
 
 DATA = Path(__file__).with_name("data")
 

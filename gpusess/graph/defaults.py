@@ -5,12 +5,10 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Iterator
-from typing import Any, Generic, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
-class DefaultStack(threading.local, Generic[T]):
+class DefaultStack[T](threading.local):
     def __init__(self) -> None:
         self._items: list[T] = []
 

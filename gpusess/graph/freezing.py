@@ -8,7 +8,6 @@ from __future__ import annotations
 import graphlib
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeAlias
 
 import numpy as np
 
@@ -20,9 +19,7 @@ from gpusess.graph.operation import referenced_node
 
 _logger = logging.getLogger("gpusess")
 
-Frozen: TypeAlias = Mapping[
-    int, int
-]  # From the position of an input or output to its dtype's enum.
+type Frozen = Mapping[int, int]  # From the position of an input or output to its dtype's enum.
 
 _PASSING_ON = ("Identity", "Enter", "Switch", "Exit")
 _REF_WRITES = {"Assign": "Identity", "AssignAdd": "AddV2", "AssignSub": "Sub"}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from gpusess.backend.device_spec import DeviceSpec
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 COLOCATION_PREFIX = b"loc:@"
 
-DeviceFunction: TypeAlias = Callable[["Operation"], "str | DeviceSpec | None"]
+type DeviceFunction = Callable[[Operation], str | DeviceSpec | None]
 
 
 class Scopes(threading.local):

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
-from typing import TypeVar
 
 from gpusess.graph.graph import Graph
 from gpusess.graph.operation import Operation, Tensor
-
-T = TypeVar("T")
 
 VARIABLE_TYPES = ("Variable", "VariableV2", "VarHandleOp")
 OPTIONAL_PLACEHOLDER = "PlaceholderWithDefault"
@@ -16,7 +13,7 @@ OPTIONAL_PLACEHOLDER = "PlaceholderWithDefault"
 _FED_TYPES = ("IteratorGetNext", "QueueDequeue", "ReaderRead")
 
 
-def closure(start: Iterable[T], neighbors: Callable[[T], Iterable[T]]) -> set[T]:
+def closure[T](start: Iterable[T], neighbors: Callable[[T], Iterable[T]]) -> set[T]:
     found = set(start)
     stack = list(found)
     while stack:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from gpusess.formats.schema import Message
 from gpusess.formats.signature_files import read_signatures
@@ -18,9 +18,9 @@ from gpusess.model.ranking import likely_outputs
 from gpusess.session.saved_model_writer import DEFAULT_SERVING_SIGNATURE_DEF_KEY
 from gpusess.tensor_shape import TensorShape
 
-Named: TypeAlias = dict[str, TensorSignature]
-Names: TypeAlias = str | Iterable[str] | Mapping[str, str]
-SignatureChoice: TypeAlias = str | os.PathLike[str] | Sequence[TensorSignature]
+type Named = dict[str, TensorSignature]
+type Names = str | Iterable[str] | Mapping[str, str]
+type SignatureChoice = str | os.PathLike[str] | Sequence[TensorSignature]
 
 
 class Interface(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from gpusess.model.sessions import Settings, open_session, short_device_name
 from gpusess.model.source import Source
 from gpusess.session.session import Session
 
-_Runner: TypeAlias = Callable[..., Any]
+type _Runner = Callable[..., Any]
 _DLPACK_DEVICE_MEMORY = (2, 13)  # kDLCUDA and kDLCUDAManaged.
 _USUAL_VALUES = {"keep_prob": "1.0", "training": "False", "phase_train": "False"}
 

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpusess.ops.array.partitioning import are_indices, filled, zeros
-from gpusess.ops.registry import Function, Lowering
+from gpusess.ops.registry import Lowering
 from gpusess.primitives import Array, Combiner, Dtype, identity_of
 from gpusess.primitives.reduction import COMBINING_PRIMITIVE
 
@@ -33,7 +33,7 @@ class Form(NamedTuple):
 FORMS: dict[str, Form] = {}
 
 
-def form(
+def form[Function: Callable[..., Any]](
     *op_types: str, kinds: str = _ANY, computes: bool = False
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:

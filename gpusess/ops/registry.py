@@ -24,7 +24,7 @@ import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from gpusess import ops
 from gpusess.dtypes import DType
@@ -32,10 +32,7 @@ from gpusess.errors import InvalidArgumentError
 from gpusess.formats import attrs as attr_values
 from gpusess.formats.op_defs import OpSignature
 from gpusess.formats.schema import Message
-from gpusess.locks import cached_property
 from gpusess.ops.resources import ResourceManager
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -78,7 +75,7 @@ class Lowering:
     stateful: bool = False
     uses_blas: bool = False
 
-    @cached_property
+    @functools.cached_property
     def _keywords(self) -> dict[str, str]:
         """Each keyword-only parameter, with its annotation as text."""
         if not isinstance(self.function, FunctionType):  # One of NumPy's own.
@@ -132,7 +129,9 @@ def flat_outputs(result: Any) -> list[Any]:
 _LOWERINGS: dict[str, Lowering] = {}
 
 
-def _registrar(op_types: Sequence[str], **options: bool) -> Callable[[Function], Function]:
+def _registrar[Function: Callable[..., Any]](
+    op_types: Sequence[str], **options: bool
+) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         for op_type in op_types:
             if op_type in _LOWERINGS:
@@ -143,12 +142,14 @@ def _registrar(op_types: Sequence[str], **options: bool) -> Callable[[Function],
     return register
 
 
-def op(*op_types: str, anywhere: bool = False) -> Callable[[Function], Function]:
+def op[Function: Callable[..., Any]](
+    *op_types: str, anywhere: bool = False
+) -> Callable[[Function], Function]:
     """Register a function over Values."""
     return _registrar(op_types, anywhere=anywhere)
 
 
-def host_op(
+def host_op[Function: Callable[..., Any]](
     *op_types: str, stateful: bool = False, uses_blas: bool = False
 ) -> Callable[[Function], Function]:
     """Register a function over NumPy arrays."""

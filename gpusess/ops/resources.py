@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import weakref
 from collections.abc import Callable
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -85,9 +85,6 @@ class Variable(Resource):
             self.dependents.clear()
 
 
-R = TypeVar("R", bound=Resource)
-
-
 class ResourceManager:
     """A session's resources, by container and name."""
 
@@ -95,7 +92,9 @@ class ResourceManager:
         self.lock = fork_safe_lock()  # Held while anything changes a resource.
         self.containers: dict[str, dict[str, Resource]] = {}
 
-    def find_or_create(self, container: str, name: str, kind: type[R], make: Callable[[], R]) -> R:
+    def find_or_create[R: Resource](
+        self, container: str, name: str, kind: type[R], make: Callable[[], R]
+    ) -> R:
         with self.lock:
             held = self.containers.setdefault(container or "localhost", {})
             if name not in held:

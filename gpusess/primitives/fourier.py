@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from gpusess.primitives import movement
 from gpusess.primitives.layout import Shape
 from gpusess.primitives.value import Dtype, Primitive, Value
 
-Transform: TypeAlias = Literal["fft", "ifft", "rfft", "irfft"]
+type Transform = Literal["fft", "ifft", "rfft", "irfft"]
 
 
 def spectrum_shape(lengths: Shape) -> Shape:

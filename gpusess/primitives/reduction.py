@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from gpusess.primitives import movement
 from gpusess.primitives.layout import Shape
 from gpusess.primitives.value import Dtype, Primitive, Value
 
-Combiner: TypeAlias = Literal["sum", "prod", "max", "min"]
+type Combiner = Literal["sum", "prod", "max", "min"]
 
 # The elementwise primitive that joins two partial results. On bool, max is any and min is all.
 COMBINING_PRIMITIVE = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}

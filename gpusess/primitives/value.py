@@ -15,16 +15,16 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gpusess.primitives.layout import Shape
 
-Array: TypeAlias = NDArray[Any]
-Dtype: TypeAlias = np.dtype[Any]
-Operand: TypeAlias = "Value | bool | int | float | complex | bytes | np.generic | Array"
+type Array = NDArray[Any]
+type Dtype = np.dtype[Any]
+type Operand = Value | bool | int | float | complex | bytes | np.generic | Array
 
 SMALL = 256  # Elements, up to which a constant is computed at once and known by its content.
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -33,8 +33,8 @@ FLEXIBLE_PROGRAMS_AT_ONCE = 2
 MISSES_FOR_A_PROGRAM = 64
 _MOST_MISSES_COUNTED = 1024
 
-Observer: TypeAlias = Callable[[int, list[Any]], None]
-Key: TypeAlias = tuple[Any, ...]
+type Observer = Callable[[int, list[Any]], None]
+type Key = tuple[Any, ...]
 
 
 class _Variant:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Final
 
 from gpusess import dtypes
@@ -19,7 +20,6 @@ from gpusess.errors import InvalidArgumentError, OpError
 from gpusess.formats import tensor_proto
 from gpusess.graph.graph import Graph
 from gpusess.graph.operation import Operation, Tensor
-from gpusess.locks import cached_property
 from gpusess.ops.eager import FORMS
 from gpusess.ops.registry import Bound, Lowering, NodeContext
 from gpusess.ops.resources import ResourceManager

@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias, TypeVar
 
 from gpusess.errors import InvalidArgumentError, ResourceExhaustedError
 from gpusess.limits import MAX_NESTING
 from gpusess.runtime.nodes import Kind, Manner, Node
 
-Item = TypeVar("Item", bound=Hashable)
-
-Lane: TypeAlias = tuple[int, str]
+type Lane = tuple[int, str]
 
 _FREE: Lane = 0, ""  # For what can join any segment.
 _LANES = {Manner.STATIC: 0, Manner.EAGER: 1, Manner.FLEXIBLE: 2}
@@ -30,7 +27,7 @@ class Frame:
     children: dict[bytes, Frame] = field(default_factory=dict)
 
 
-def _ordered(
+def _ordered[Item: Hashable](
     items: Iterable[Item],
     predecessors: Callable[[Item], Iterable[Item]],
     lane: Callable[[Item], Lane] = lambda item: _FREE,
@@ -77,7 +74,7 @@ def _ordered(
     return order
 
 
-def _changes_to_come(
+def _changes_to_come[Item: Hashable](
     items: Iterable[Item],
     predecessors: Callable[[Item], Iterable[Item]],
     lane: Callable[[Item], Lane],

@@ -8,7 +8,7 @@ its namespace.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from gpusess.runtime.plan import ALIVE, DEAD, Instruction, Plan
 from gpusess.runtime.stepper import step_once
 from gpusess.runtime.walker import array_of, checked_output, raise_for, to_host
 
-Script: TypeAlias = Callable[[list[Any]], None]
+type Script = Callable[[list[Any]], None]
 
 
 class _Dead(Exception):

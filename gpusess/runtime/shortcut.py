@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from gpusess.runtime.segment import Segment, fingerprint, picker
 from gpusess.runtime.walker import owned_copy
 
 # From the feeds to the fetches, or to None if the feeds are not those that it was made for.
-Shortcut: TypeAlias = Callable[..., Sequence[Any] | None]
+type Shortcut = Callable[..., Sequence[Any] | None]
 
 
 def no_shortcut(*feeds: Any) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from gpusess.errors import OpError
 from gpusess.formats import schema
@@ -19,7 +19,7 @@ from gpusess.session.metadata import Recording
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-Threading: TypeAlias = "int | str | Executor"
+type Threading = int | str | Executor
 
 
 class Call:

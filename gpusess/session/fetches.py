@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from gpusess.graph.graph import Graph
 from gpusess.graph.operation import Operation, Tensor
 from gpusess.graph.sparse import components
 
-Packer: TypeAlias = Callable[[Sequence[Any]], Any]
+type Packer = Callable[[Sequence[Any]], Any]
 
 
 class Fetches:

@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from gpusess.compiler.kernel import Access, Buffer, Expression, Step
 from gpusess.compiler.winograd import Matrix
@@ -15,7 +15,7 @@ from gpusess.primitives.layout import Layout, Shape, row_major
 from gpusess.primitives.reduction import Combiner
 from gpusess.primitives.value import Dtype, Value
 
-Axes: TypeAlias = tuple[int, ...]
+type Axes = tuple[int, ...]
 
 
 class Guard(NamedTuple):
@@ -184,7 +184,7 @@ class LibraryCall:
         yield from self.operands
 
 
-Task: TypeAlias = Nest | LibraryCall
+type Task = Nest | LibraryCall
 
 
 def with_layouts(expression: Expression, change: Callable[[Layout], Layout]) -> Expression:

@@ -15,7 +15,6 @@ import operator
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 from gpusess.compiler.kernel import Access, Buffer, Expression, Kernel
 from gpusess.compiler.memory import lay_out_scratch
@@ -67,8 +66,8 @@ class Chain:
         return sum(map(_work, self.nests)) / (THREADS * min(self.blocks, FULL_DEVICE))
 
 
-Launch: TypeAlias = list[Chain]
-Wave: TypeAlias = list[Launch | LibraryCall]
+type Launch = list[Chain]
+type Wave = list[Launch | LibraryCall]
 
 
 def _blocks_of_its_own(nest: Nest) -> int | None:

@@ -51,8 +51,8 @@ def bitcast(x: Value, *, type: Dtype) -> Value:
 @op("CheckNumerics", "CheckNumericsV2")
 def check_numerics(x: Value, *, message: str) -> Value:
     def complaint() -> str:
-        tests = {"Inf": np.isinf, "NaN": np.isnan}
-        found = [name for name, test in tests.items() if test(x.array).any()]
+        masks = {"Inf": np.isinf(x.array), "NaN": np.isnan(x.array)}
+        found = [name for name, mask in masks.items() if mask.any()]
         return f"{message} : Tensor had {' and '.join(found)} values"
 
     effects.check(p.absolute(x) < np.inf, complaint)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from gpusess.ops.arguments import require, require_rank, static_int, static_shap
 from gpusess.ops.registry import NodeContext, op
 from gpusess.primitives import Value
 
-Update: TypeAlias = p.Combiner | Literal["replace"]
+type Update = p.Combiner | Literal["replace"]
 
 
 def _as_positions(indices: Value, size: int) -> Value:

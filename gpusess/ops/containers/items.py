@@ -7,7 +7,7 @@ import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from gpusess.primitives import Shape, Value
 from gpusess.primitives.value import HELD, held
 from gpusess.tensor_shape import TensorShape
 
-Item: TypeAlias = Value | Composite
+type Item = Value | Composite
 
 
 class Variants(Composite):

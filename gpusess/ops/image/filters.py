@@ -19,7 +19,7 @@ def cubic(x: Array, b: float, c: float) -> Array:
     """The Mitchell-Netravali family. With `b` at 0, it is Keys' cubic convolution with a = -c."""
     near = np.polyval([12 - 9 * b - 6 * c, -18 + 12 * b + 6 * c, 0, 6 - 2 * b], x)
     far = np.polyval([-b - 6 * c, 6 * b + 30 * c, -12 * b - 48 * c, 8 * b + 24 * c], x)
-    return (np.select([x < 1, x < 2], [near, far]) / 6).astype(np.float32)
+    return np.asarray(np.select([x < 1, x < 2], [near, far]) / 6, np.float32)
 
 
 def _lanczos(radius: int) -> Filter:

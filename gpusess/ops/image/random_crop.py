@@ -28,7 +28,8 @@ class _Dice:
         return int(next(self._draws)[0] % limit)
 
     def between(self, low: np.float32, high: np.float32) -> np.float32:
-        return np.float32(next(self._draws)[1] * (high - low) + low)
+        fraction: np.float32 = next(self._draws)[1]
+        return fraction * (high - low) + low
 
 
 def _propose(dice: _Dice, rows: int, columns: int, ratios: Array, areas: Array) -> Array | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from gpusess.ops.registry import host_op
 from gpusess.primitives import Array
 
 # From the numbers of `m` chosen boxes and of `n` candidates to their `[m, n]` overlaps.
-Overlap: TypeAlias = Callable[[Array, Array], Array]
+type Overlap = Callable[[Array, Array], Array]
 
 # Candidates that are compared with each other at once. Comparing all would be quadratic, and most
 # are never reached; going one by one would spend the time in calls to NumPy.

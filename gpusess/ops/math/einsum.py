@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from gpusess import primitives as p
 from gpusess.ops.arguments import require
@@ -13,7 +13,7 @@ from gpusess.ops.registry import op
 from gpusess.primitives import Layout, Value
 
 # A letter of the equation, or for an axis under an ellipsis, its position counted from the right.
-Label: TypeAlias = str | int
+type Label = str | int
 
 
 class _Term(NamedTuple):

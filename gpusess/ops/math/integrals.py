@@ -38,7 +38,8 @@ def _gamma_tail(a: Array, x: Array) -> tuple[Array, Array]:
 
 
 def _gamma_prefactor(a: Array, x: Array) -> Array:
-    return np.where(x == np.inf, 0, np.exp(a * np.log(x) - x - _lgamma(a)))
+    logarithm: Array = a * np.log(x) - x - _lgamma(a)
+    return np.where(x == np.inf, 0, np.exp(logarithm))
 
 
 def _in_gamma_domain(a: Array, x: Array, result: Array) -> Array:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from gpusess.ops.quantization.ranges import Range, double, limits, single
 from gpusess.ops.registry import NodeContext, op
 from gpusess.primitives import Value
 
-Quantized: TypeAlias = tuple[Value, Value, Value]
+type Quantized = tuple[Value, Value, Value]
 INT32 = np.dtype(np.int32)
 
 

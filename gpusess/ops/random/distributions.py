@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from gpusess.ops.random.philox import Block, Stream, join_words
 from gpusess.ops.registry import NodeContext, op
 from gpusess.primitives import Dtype, Shape, Value
 
-Distribution: TypeAlias = Callable[[Block, Dtype], list[Value]]
+type Distribution = Callable[[Block, Dtype], list[Value]]
 
 FLOAT64 = np.dtype(np.float64)
 _LEAST_RADIUS_SAMPLE = 1e-7  # Keeps the logarithm in the Box-Muller transform finite.

@@ -6,14 +6,14 @@ fuses with whatever uses the numbers. Every 32-bit word is held in a uint64, whe
 
 from __future__ import annotations
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from gpusess import primitives as p
 from gpusess.primitives import Operand, Value
 
-Block: TypeAlias = tuple[Value, Value, Value, Value]
+type Block = tuple[Value, Value, Value, Value]
 
 _ROUNDS = 10
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)

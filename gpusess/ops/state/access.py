@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 from gpusess.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
 from gpusess.ops import effects
@@ -38,7 +38,7 @@ class RunVariable(Composite):
         return replace(self, value=None if self.value is None else convert(self.value))
 
 
-Handle: TypeAlias = SessionVariable | RunVariable
+Handle = SessionVariable | RunVariable
 
 
 def _require_variable(given: Any) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from gpusess.ops.state.update_rules import RULES
 from gpusess.primitives import Array, Value
 
 # From the values of the variables, and the gradient, to their new values.
-Update: TypeAlias = Callable[[Sequence[Value], Value], list[Value]]
+type Update = Callable[[Sequence[Value], Value], list[Value]]
 
 _FORMS = ("Apply", "ResourceApply", "SparseApply", "ResourceSparseApply")
 _RULE_OF = {form + name: rule for form in _FORMS for name, rule in RULES.items()}

@@ -7,12 +7,11 @@ Its keywords are the op's other inputs and its attributes, under TensorFlow's na
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 from gpusess import primitives as p
 from gpusess.primitives import Operand, Value
 
-Updated: TypeAlias = tuple[Value, ...]
+type Updated = tuple[Value, ...]
 
 
 def _sign(x: Value) -> Value:

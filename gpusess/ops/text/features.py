@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -26,8 +26,8 @@ _KINDS = {
 
 LARGE_BATCH = 48  # Examples, from which reading a field of all at once is quicker.
 
-FeatureMap: TypeAlias = Mapping[str, Message]
-Row: TypeAlias = Sequence[Any]
+type FeatureMap = Mapping[str, Message]
+type Row = Sequence[Any]
 
 
 class Outputs(NamedTuple):

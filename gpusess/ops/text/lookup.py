@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -20,14 +20,12 @@ from gpusess.tensor_shape import TensorShape
 
 _WHOLE_LINE, _LINE_NUMBER = -2, -1  # The columns of a text file that are not fields.
 
-T = TypeVar("T", bound=Table)
-
 
 def _spellings(*names: str) -> list[str]:
     return [name + version for name in names for version in ("", "V2")]
 
 
-def _as_table(handle: Any, kind: type[T]) -> T:
+def _as_table[T: Table](handle: Any, kind: type[T]) -> T:
     if not isinstance(handle, kind):
         raise InvalidArgumentError.of(f"expected a {kind.__name__}, got a {type(handle).__name__}")
     return handle
