@@ -8,6 +8,7 @@ from gpusess import errors
 from gpusess.ops.eager import FORMS
 from gpusess.runtime import executor, manners, plan
 from gpusess.runtime.nodes import Manner
+from gpusess.runtime.tracer import Trace
 from tests import test_ops
 from tests.flow_graphs import Net
 
@@ -21,13 +22,13 @@ def on_cpu(request, monkeypatch):
 @pytest.fixture
 def traces(monkeypatch):
     """The position of each trace."""
-    positions, trace = [], executor.trace
+    positions, trace = [], Trace.of
 
     def counted(plan, slots, position):
         positions.append(position)
         return trace(plan, slots, position)
 
-    monkeypatch.setattr(executor, "trace", counted)
+    monkeypatch.setattr(Trace, "of", counted)
     return positions
 
 

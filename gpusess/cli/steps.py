@@ -52,7 +52,7 @@ def watch(model: Model, inputs: Mapping[str, Array], with_kernels: bool = False)
         if position == len(instructions):
             return
         node = instructions[position].node
-        found = None if node.kind is Kind.HOST else executor._find(position, slots)
+        found = None if node.kind is Kind.HOST else executor.segments.find(position, slots)
         if found is None:
             steps.append(Step(position, [node], short_device_name(direct.devices.host.name), False))
         else:

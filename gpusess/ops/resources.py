@@ -11,7 +11,7 @@ import numpy as np
 
 from gpusess.errors import InvalidArgumentError
 from gpusess.locks import fork_safe_lock
-from gpusess.primitives import Dtype, Value
+from gpusess.primitives import Array, Dtype, Shape, Value
 
 
 class Resource:
@@ -39,6 +39,14 @@ class Composite(abc.ABC):
     @abc.abstractmethod
     def map(self, convert: Callable[[Any], Any]) -> Self:
         """A copy in which each Value and Composite that this holds is `convert`ed."""
+
+    def item_shape(self) -> Shape | None:
+        """That of one of its tensors, as a guess at those that a loop will `peek` at."""
+        return None
+
+    def peek(self, index: int) -> Array | None:
+        """What reading an item would give, without any effect; or None if that is not plain."""
+        return None
 
     def zeros_like(self) -> Composite:
         """What ZerosLike gives for a variant."""

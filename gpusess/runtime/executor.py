@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy import ndarray
 
 from gpusess.errors import InternalError, InvalidArgumentError, OpError, ResourceExhaustedError
 from gpusess.locks import fork_safe_lock
 from gpusess.primitives import Value
+from gpusess.runtime.iteration import Iteration, IterationTrace
 from gpusess.runtime.nodes import Kind, Manner
 from gpusess.runtime.plan import DEAD, MIN_FLEXIBLE_OPS, Plan
 from gpusess.runtime.script import Script, write_script
-from gpusess.runtime.segment import Segment, describe, fingerprint, picker
+from gpusess.runtime.segment import Segment
 from gpusess.runtime.shortcut import Shortcut, find_shortcut, no_shortcut
 from gpusess.runtime.stepper import step_once
-from gpusess.runtime.tracer import Trace, trace
+from gpusess.runtime.tracer import Trace
+from gpusess.runtime.variants import Variants
 from gpusess.runtime.walker import array_of, owned_copy, to_host
 
-MAX_PROGRAMS_PER_SEGMENT = 512
 # A loop that meets more shapes than this in one run goes op by op through the others. The count
 # is by run, not by what is compiled already, so that the same feeds always give the same bits.
 MAX_PROGRAMS_PER_LOOP_SEGMENT = 32
@@ -33,38 +33,11 @@ FLEXIBLE_PROGRAMS_AT_ONCE = 2
 MISSES_FOR_A_PROGRAM = 64
 _MOST_MISSES_COUNTED = 1024
 
+# How often a loop's Switch has been passed when whole iterations are tried. At first its slots hold
+# constants, and a loop that keeps failing the attempt is not one for them.
+_PASSES_TO_REPEAT_AT = range(2, 6)
+
 type Observer = Callable[[int, list[Any]], None]
-type Key = tuple[Any, ...]
-
-
-class _Variant:
-    """The segments from one position that read the same slots and variables, in the same way."""
-
-    def __init__(self, plan: Plan, traced: Trace) -> None:
-        inspected, passed = (
-            sorted(traced.inspected),
-            sorted(traced.read_slots - {*traced.inspected}),
-        )
-        self.plan, self.pinned = plan, sorted(traced.pinned)
-        self.variables = list(traced.read_variables)
-        self.reads = inspected, passed, self.pinned, self.variables
-        self.pick_read = picker(sorted(traced.read_slots))
-        self._pick_inspected, self._pick_passed = picker(inspected), picker(passed)
-        self.segments: dict[Key, Segment] = {}
-        self.misses: Counter[Key] = Counter()
-
-    def key(self, slots: list[Any], variables: Iterable[Any] = ()) -> Key:
-        """`variables` are the arrays that the variables hold."""
-        key = [
-            x.shape if type(x) is ndarray else x if type(x) is Value else describe(x)
-            for x in self._pick_inspected(slots)
-        ]
-        key += map(type, self._pick_passed(slots))
-        if variables:
-            key += map(describe, variables)
-        for slot in self.pinned:
-            key.append(fingerprint(to_host(self.plan, slots[slot])))
-        return tuple(key)
 
 
 class Executor:
@@ -79,13 +52,15 @@ class Executor:
         self.plan = plan
         self.shortcut: Shortcut = no_shortcut
         self._initial: list[Any] = [plan.constants.get(slot) for slot in range(len(plan.homes))]
-        self._variants: dict[int, list[_Variant]] = {}
+        self.segments = Variants[Segment]()
+        self._iterations = Variants[Iteration]()
         self._scripts: dict[tuple[int, int], Script] = {}
         self._compiling = fork_safe_lock()
         self._shortcuts: dict[Segment, Shortcut] = {}
 
     def forget_programs(self) -> None:
-        self._variants, self._shortcuts, self.shortcut = {}, {}, no_shortcut
+        self.segments, self._iterations = Variants(), Variants()
+        self._shortcuts, self.shortcut = {}, no_shortcut
 
     @np.errstate(all="ignore")
     def run(
@@ -100,6 +75,7 @@ class Executor:
         instructions = self.plan.instructions
         position, end = 0, len(instructions)
         used_in_loops: dict[int, set[Segment]] = defaultdict(set)
+        passes: dict[int, int] = {}
         try:
             while position < end:
                 poll()
@@ -114,6 +90,10 @@ class Executor:
                     else:
                         position = self._run_script(position, script_end, slots)
                 elif instruction.is_in_loop:
+                    if instruction.kind is Kind.SWITCH and not observe:
+                        passes[position] = count = passes.get(position, -1) + 1
+                        if count in _PASSES_TO_REPEAT_AT and self._repeat(position, slots, poll):
+                            passes[position] = _PASSES_TO_REPEAT_AT.start - 1
                     position = self._run_segment(position, slots, poll, used_in_loops[position])
                 else:
                     position = self._run_segment(position, slots, poll, None)
@@ -132,17 +112,9 @@ class Executor:
         script(slots)
         return end
 
-    def _find(self, position: int, slots: list[Any]) -> tuple[Segment, list[Any]] | None:
-        for variant in self._variants.get(position, ()):
-            arrays = variant.variables and [variable.array for variable in variant.variables]
-            segment = variant.segments.get(variant.key(slots, arrays))
-            if segment:
-                return segment, [*variant.pick_read(slots), *arrays]
-        return None
-
     def _run_flexible(self, position: int, end: int, slots: list[Any]) -> int:
         """Whatever a program cannot do, or is not worth compiling for, is left to a script."""
-        found = self._find(position, slots)
+        found = self.segments.find(position, slots)
         if not found and self._deserves_program(position, slots):
             with contextlib.suppress(_TraceFailed):
                 found = self._compile(position, slots)
@@ -153,8 +125,8 @@ class Executor:
     def _deserves_program(self, position: int, slots: list[Any]) -> bool:
         if self.plan.instructions[position].script_end - position < MIN_FLEXIBLE_OPS:
             return False
-        variants = self._variants.get(position, [])
-        if sum(len(variant.segments) for variant in variants) < FLEXIBLE_PROGRAMS_AT_ONCE:
+        variants = self.segments.by_position.get(position, [])
+        if sum(len(variant.compiled) for variant in variants) < FLEXIBLE_PROGRAMS_AT_ONCE:
             return True
         misses, key = variants[0].misses, variants[0].key(slots)
         if len(misses) >= _MOST_MISSES_COUNTED:
@@ -166,7 +138,7 @@ class Executor:
         self, position: int, slots: list[Any], poll: Callable[[], None], used: set[Segment] | None
     ) -> int:
         """In a loop, `used` has the segments that this run has taken from this position."""
-        found = self._find(position, slots)
+        found = self.segments.find(position, slots)
         if used and len(used) >= MAX_PROGRAMS_PER_LOOP_SEGMENT and not (found and found[0] in used):
             return self._step_through_iteration(position, slots)
         try:
@@ -189,6 +161,20 @@ class Executor:
             self.shortcut = self._shortcuts.get(segment, no_shortcut)
         return step_once(self.plan, slots, segment.end) if segment.steps_next else segment.end
 
+    def _repeat(self, position: int, slots: list[Any], poll: Callable[[], None]) -> bool:
+        """Run whole iterations, each ending at this Switch again. Gives whether there were any."""
+        condition = self.plan.instructions[position].inputs[1]
+        holds = slots[condition]
+        is_boolean = type(holds) is np.ndarray and holds.dtype == bool and not holds.ndim
+        if not (is_boolean and holds and condition in self.plan.varying):
+            return False
+        try:
+            found = self._iterations.find(position, slots)
+            iteration, contents = found or self._compile_iteration(position, slots)
+        except _TraceFailed:
+            return False
+        return iteration.repeats and iteration.run(slots, contents, poll)
+
     def _step_through_iteration(self, position: int, slots: list[Any]) -> int:
         while self.plan.instructions[position].kind is not Kind.LOOP_END:
             position = step_once(self.plan, slots, position)
@@ -204,36 +190,43 @@ class Executor:
 
     def _compile(self, position: int, slots: list[Any]) -> tuple[Segment, list[Any]]:
         with self._compiling, self.plan.devices.host.activated():
-            if found := self._find(position, slots):
+            if found := self.segments.find(position, slots):
                 return found
-            try:
-                traced = trace(self.plan, slots, position)
-            except OpError:
-                raise _TraceFailed from None
+            traced = self._trace(Trace, position, slots)
             segment = Segment(traced)
-            contents = [slots[slot] for slot in segment.read_slots]
-            contents += traced.read_variables.values()
-            variant = _Variant(self.plan, traced)
-            key = variant.key(slots, traced.read_variables.values())
             with self.plan.resources.lock:
-                # A program that holds a value assigned over in the meantime serves this run only.
-                if all(variable.as_constant is value for variable, value in traced.baked.items()):
-                    for variable in traced.baked:
-                        variable.dependents.add(self)
-                    self._remember(position, variant, key, segment)
+                if self._follows_variables(traced):
+                    if dropped := self.segments.add(traced, segment):
+                        self._shortcuts.pop(dropped, None)
                     if position == 0:
                         self._shortcuts[segment] = find_shortcut(self.plan, segment, slots)
-            return segment, contents
+            return segment, traced.contents()
 
-    def _remember(self, position: int, variant: _Variant, key: Key, segment: Segment) -> None:
-        variants = self._variants.setdefault(position, [])
-        known = next((x for x in variants if x.reads == variant.reads), None)
-        if known is None:
-            variants.append(variant)
-        segments = (known or variant).segments
-        if len(segments) >= MAX_PROGRAMS_PER_SEGMENT:
-            self._shortcuts.pop(segments.pop(next(iter(segments))), None)
-        segments[key] = segment
+    def _compile_iteration(self, position: int, slots: list[Any]) -> tuple[Iteration, list[Any]]:
+        with self._compiling, self.plan.devices.host.activated():
+            if found := self._iterations.find(position, slots):
+                return found
+            traced = self._trace(IterationTrace, position, slots)
+            iteration = Iteration(traced)
+            with self.plan.resources.lock:
+                if self._follows_variables(traced):
+                    self._iterations.add(traced, iteration)
+            return iteration, traced.contents()
+
+    def _trace[T: Trace](self, kind: type[T], position: int, slots: list[Any]) -> T:
+        try:
+            return kind.of(self.plan, slots, position)
+        except OpError:
+            raise _TraceFailed from None
+
+    def _follows_variables(self, traced: Trace) -> bool:
+        """Have the programs dropped when a variable that the trace took for a constant changes.
+        Gives False if one has already: such a program serves this run only."""
+        if any(variable.as_constant is not value for variable, value in traced.baked.items()):
+            return False
+        for variable in traced.baked:
+            variable.dependents.add(self)
+        return True
 
     def _results(self, slots: list[Any], feeds: Sequence[Any]) -> list[Any]:
         results: list[Any] = []

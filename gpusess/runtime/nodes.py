@@ -58,6 +58,7 @@ _OPS_BY_KIND = {
     Kind.EXIT: "Exit RefExit",
     Kind.NEXT: "NextIteration RefNextIteration",
 }
+_CONTAINER_OPS = ("TensorArray", "TensorList", "StackPush", "StackPop")  # The starts of names.
 STRUCTURAL_OPS = {name: kind for kind, names in _OPS_BY_KIND.items() for name in names.split()}
 
 
@@ -113,7 +114,7 @@ class Node:
 
     @property
     def takes_container(self) -> bool:
-        if self.kind is not Kind.OP or not self.type.startswith(("TensorArray", "TensorList")):
+        if self.kind is not Kind.OP or not self.type.startswith(_CONTAINER_OPS):
             return False
         return self.inputs[0].node.kind is not Kind.MISSING and self.inputs[0].dtype.is_handle
 

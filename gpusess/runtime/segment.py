@@ -34,7 +34,7 @@ class Segment:
         self.spent = plan.spent(holding, self.end)
 
         origins: list[int | Variable] = [*self.read_slots, *self.read_variables]
-        given = [trace.slots[slot] for slot in self.read_slots] + [*trace.read_variables.values()]
+        given = trace.contents()
         wiring = _Wiring(self, trace, dict(zip(origins, range(len(origins)), strict=True)))
         self.stores = [(slot, wiring.place(x, slot)) for slot, x in _live_outputs(trace).items()]
         self.assignments = [(v, wiring.assigned(x)) for v, x in trace.written_variables.items()]
@@ -213,7 +213,7 @@ def describe(content: Any) -> Any:
     if isinstance(content, (Value, Resource)) or not hasattr(content, "shape"):
         return content
     if isinstance(content, Composite):
-        return Composite
+        return Composite, content.item_shape()
     return content.shape, content.__dlpack_device__()
 
 

@@ -11,7 +11,7 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -43,7 +43,7 @@ class Opaque:
 
 
 class Trace(Walker):
-    """After `run`, the attributes say what the segment depends on, and what it does."""
+    """The attributes say what the segment depends on, and what it does."""
 
     def __init__(self, plan: Plan, slots: list[Any], start: int) -> None:
         super().__init__(plan, slots)
@@ -53,7 +53,7 @@ class Trace(Walker):
         # A trace of flexible ops takes no others, so that a script can stand in for it.
         first = plan.instructions[start]
         self.is_flexible = bool(first.script_end) and first.node.manner is Manner.FLEXIBLE
-        self._limit = first.script_end if self.is_flexible else len(plan.instructions)
+        self.limit = first.script_end if self.is_flexible else len(plan.instructions)
         self.read_slots: set[int] = set()
         self.inspected: dict[int, Any] = {}  # What stands for each read slot that an op was given.
         self.pinned: set[int] = set()  # Read slots whose contents, not just shapes, were used.
@@ -70,9 +70,29 @@ class Trace(Walker):
         self._unrolled = 0
         self._unrolled_work = 0.0
 
+    @classmethod
+    def of(cls, plan: Plan, slots: list[Any], start: int) -> Self:
+        while True:
+            attempt = cls(plan, slots, start)
+            token = effects.recorder.set(attempt)
+            try:
+                attempt.run()
+            finally:
+                effects.recorder.reset(token)
+            misjudged = attempt.baked.keys() & attempt.written_variables.keys()
+            if not misjudged:
+                return attempt
+            for variable in misjudged:  # Taken for a constant, and then written to.
+                variable.is_volatile = True
+
+    def contents(self) -> list[Any]:
+        """Of the slots and variables that were read."""
+        given = (self.slots[slot] for slot in sorted(self.read_slots))
+        return [*given, *self.read_variables.values()]
+
     def run(self) -> None:
         instructions = self.plan.instructions
-        while self.end < self._limit and not self.steps_next:
+        while self.end < self.limit and not self.steps_next:
             instruction = instructions[self.end]
             checks, writes = len(self.checks), len(self._writes)
             try:
@@ -245,19 +265,6 @@ def _is_constant(content: Any) -> bool:
 
 def _picks_by_position(instruction: Instruction) -> bool:
     """Whether the contents that an op needs say where to look, and so seldom change a shape."""
-    return any(word in instruction.node.type for word in ("Slice", "TensorArray", "TensorList"))
-
-
-def trace(plan: Plan, slots: list[Any], start: int) -> Trace:
-    while True:
-        attempt = Trace(plan, slots, start)
-        token = effects.recorder.set(attempt)
-        try:
-            attempt.run()
-        finally:
-            effects.recorder.reset(token)
-        misjudged = attempt.baked.keys() & attempt.written_variables.keys()
-        if not misjudged:
-            return attempt
-        for variable in misjudged:  # Taken for a constant, and then written to.
-            variable.is_volatile = True
+    return any(
+        word in instruction.node.type for word in ("StridedSlice", "TensorArray", "TensorList")
+    )

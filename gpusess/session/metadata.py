@@ -19,7 +19,7 @@ from gpusess.formats.schema import Message, RunMetadata
 from gpusess.primitives import Shape
 from gpusess.runtime.nodes import Kind, Node, Port
 from gpusess.runtime.plan import Plan
-from gpusess.runtime.tracer import trace
+from gpusess.runtime.tracer import Trace
 from gpusess.tensor_shape import TensorShape
 
 
@@ -64,7 +64,7 @@ class Recording:
         self._ends[position] = position + 1
         if not self._is_host(position):
             with contextlib.suppress(OpError):  # The run itself is about to report it.
-                traced = trace(self._plan, slots, position)
+                traced = Trace.of(self._plan, slots, position)
                 self._ends[position] = max(traced.end, position + 1)
                 self._note_shapes(position, traced.written_slots)
 

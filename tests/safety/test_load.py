@@ -187,5 +187,5 @@ def test_the_interpreter_exits_quietly_with_sessions_open_and_running():
 
 @pytest.mark.parametrize(("workload", "count"), [("runs", 5000), ("shapes", 40), ("sessions", 20)])
 def test_nothing_accumulates(monkeypatch, workload, count):
-    monkeypatch.setattr("gpusess.runtime.executor.MAX_PROGRAMS_PER_SEGMENT", 8)
+    monkeypatch.setattr("gpusess.runtime.variants.MAX_PROGRAMS_PER_SEGMENT", 8)
     assert memory.objects_gained(memory.WORKLOADS[workload][0](), count) < count / 2

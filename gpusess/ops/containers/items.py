@@ -6,7 +6,7 @@ import bisect
 import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from gpusess import primitives as p
 from gpusess.errors import InvalidArgumentError
 from gpusess.ops.arguments import require, require_rank, require_supported, static_ints
 from gpusess.ops.resources import Composite
-from gpusess.primitives import Shape, Value
+from gpusess.primitives import Array, Shape, Value
 from gpusess.primitives.value import HELD, held
 from gpusess.tensor_shape import TensorShape
 
@@ -86,6 +86,20 @@ class Items:
             return row(self.rows, index)
         return None
 
+    def peek(self, index: int) -> Array | None:
+        if not 0 <= index < self.length:
+            return None
+        if self.rows is not None and self.rows.primitive is HELD and self.is_unstacked:
+            return self.rows.array[index, ...]
+        item = self.get(index)
+        return item.array if type(item) is Value else None
+
+    def item_shape(self) -> Shape | None:
+        if self.rows is not None:
+            return self.rows.shape[1:]
+        item = self.get(next(iter(self.history.writes), 0))
+        return item.shape if type(item) is Value else None
+
     def present(self) -> dict[int, Item]:
         """The items that are set, by index."""
         row_count = 0 if self.rows is None else self.rows.shape[0]
@@ -115,8 +129,9 @@ class Items:
     def resized(self, length: int) -> Items:
         if length == self.length:
             return self
-        result = replace(self, length=length)
-        if length < self.length or self.is_blank:
+        result = Items(length, self.rows, self.history, self.version)
+        is_next_unused = self.rows is None and self.length not in self.history.writes
+        if length < self.length or self.is_blank or (length == self.length + 1 and is_next_unused):
             return result
         # Items that were cut off earlier must not come back.
         stale = result._among(range(self.length, length))

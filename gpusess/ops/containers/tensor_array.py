@@ -20,7 +20,7 @@ from gpusess.ops.containers import items as sequence
 from gpusess.ops.containers.items import Item, Items, merge_shapes, require_fits
 from gpusess.ops.registry import NodeContext, op
 from gpusess.ops.resources import Composite
-from gpusess.primitives import Shape, Value
+from gpusess.primitives import Array, Shape, Value
 from gpusess.tensor_shape import TensorShape
 
 
@@ -44,6 +44,13 @@ class TensorArray(Composite):
         copy.items, copy.was_read = self.items.map(convert), set(self.was_read)
         copy.gradients = {source: convert(array) for source, array in self.gradients.items()}
         return copy
+
+    def item_shape(self) -> Shape | None:
+        return self.items.item_shape()
+
+    def peek(self, index: int) -> Array | None:
+        """A later write adds to an item of a gradient array, and fails in any other."""
+        return self.items.peek(index) if self.forward_shapes is None else None
 
     def _require_index(self, index: int, may_grow: bool = False) -> None:
         if index < 0 or (index >= self.items.length and not may_grow):

@@ -18,7 +18,7 @@ from gpusess.ops.containers import items as sequence
 from gpusess.ops.containers.items import Item, Items, Variants, merge_shapes, require_fits
 from gpusess.ops.registry import op
 from gpusess.ops.resources import Composite
-from gpusess.primitives import Dtype, Value
+from gpusess.primitives import Array, Dtype, Shape, Value
 from gpusess.tensor_shape import TensorShape
 
 
@@ -34,6 +34,12 @@ class TensorList(Composite):
 
     def map(self, convert: Callable[[Any], Any]) -> TensorList:
         return self.holding(self.items.map(convert))
+
+    def item_shape(self) -> Shape | None:
+        return self.items.item_shape()
+
+    def peek(self, index: int) -> Array | None:
+        return self.items.peek(index)
 
     def zeros_like(self) -> TensorList:
         return self.map(sequence.zeros_like)
