@@ -16,6 +16,7 @@ from gpusess_gpu.codegen.lowering import is_moving, lower
 from gpusess_gpu.codegen.nests import LibraryCall, Nest, loading, scratch
 from gpusess_gpu.codegen.render import render
 from gpusess_gpu.codegen.schedule import Chain, Launch, accesses_of, lay_out, nests_of, schedule
+from gpusess_gpu.codegen.tiles import has_long_blocks
 from gpusess_gpu.codegen.writer import Address, Source
 
 if TYPE_CHECKING:
@@ -55,6 +56,12 @@ def _library_node(call: LibraryCall) -> _Node:
 
     matrices = [Address(buffer, layout.offset) for buffer, layout in (*call.operands, call.store)]
     return _Node(enqueue, [*matrices, Address(call.workspace)])
+
+
+def _may_start_early(unit: Unit) -> bool:
+    """Blocks that start early go wherever there is room, and not evenly over the device. For long
+    ones that costs more than the launch."""
+    return not isinstance(unit, LibraryCall) and not any(map(has_long_blocks, nests_of(unit)))
 
 
 class Code:
@@ -101,7 +108,9 @@ class Code:
         follows_a_kernel = False
         for wave in waves:
             is_one_kernel = len(wave) == 1 and not isinstance(wave[0], LibraryCall)
-            overlaps = can_overlap and follows_a_kernel and is_one_kernel
+            overlaps = (
+                can_overlap and follows_a_kernel and is_one_kernel and _may_start_early(wave[0])
+            )
             yield [
                 _library_node(unit)
                 if isinstance(unit, LibraryCall)

@@ -14,10 +14,7 @@ from gpusess_gpu.arena import Arena, Slot
 from gpusess_gpu.codegen.nests import LibraryCall, Task
 from gpusess_gpu.codegen.schedule import Wave
 
-# Costs, as the bytes that could be read from the host in the same time.
-_KERNEL_COST = 32 << 10
-_WAIT_COST = 4 << 10
-_TABLE_COST_PER_BLOCK = 256
+_KERNEL_COST = 32 << 10  # As the bytes that could be read from the host in the same time.
 
 
 class _Use(NamedTuple):
@@ -48,14 +45,14 @@ def reads_in_place(arena: Arena, waves: Sequence[Wave]) -> bool:
     """Of the feeds and the address table."""
     cost = 0
     for wave, task, blocks, (buffer, _), slot in _uses(arena, waves):
-        if slot.route == "device":
-            cost += _WAIT_COST + blocks * _TABLE_COST_PER_BLOCK
-        elif slot.route == "packed" and buffer.kind == "input":
-            if isinstance(task, LibraryCall):
+        if slot.route == "device":  # Each block would wait for the table.
+            return False
+        if slot.route == "packed" and buffer.kind == "input":
+            if wave or isinstance(task, LibraryCall):
                 return False
             cost += min(task.size * task.count * slot.dtype.itemsize, blocks * slot.nbytes)
-            cost += _WAIT_COST if wave else 0
-    return cost <= arena.upload_end + _KERNEL_COST
+    # Even a few bytes are slow to come if many blocks ask for them.
+    return cost <= arena.upload_end + min(arena.upload_end, _KERNEL_COST)
 
 
 def writes_in_place(arena: Arena, waves: Sequence[Wave]) -> bool:

@@ -13,6 +13,7 @@ from gpusess_gpu.codegen.threads import THREADS
 _FEWEST_TILED_PRODUCTS = 1 << 19
 NARROWEST = 8
 _MULTIPROCESSORS = 132
+_MOST_BRIEF_PRODUCTS = 1 << 16  # Of a block. They take about as long as a launch.
 
 
 class Tile(NamedTuple):
@@ -48,23 +49,19 @@ TILES = (
 )
 
 
-def _cycles(tile: Tile, batch: int, rows: int, columns: int, terms: int) -> float:
-    turns = math.ceil(terms / tile.depth)
-    work = (
-        (turns * tile.depth + 16)
-        * tile.rows
-        * tile.columns
-        / 128
-        * (1 + 1 / (tile.down * tile.across))
-    )
-    work += turns * tile.depth * (tile.rows + tile.columns) / 8
+def _nanoseconds(tile: Tile, batch: int, rows: int, columns: int, terms: int) -> float:
+    """Fitted to 793 timings on an H100, to 9%. A multiprocessor's blocks do their arithmetic in
+    turn, but wait for memory two at a time."""
+    turns, area = math.ceil(terms / tile.depth), tile.rows * tile.columns
+    per_term = 0.0052 * area + 0.053 * (tile.rows + tile.columns)
+    per_block = turns * tile.depth * per_term + 0.097 * area + 300
     blocks = math.ceil(tile.blocks(batch, rows, columns) / _MULTIPROCESSORS)
-    return blocks * work + math.ceil(blocks / 2) * 300 * turns
+    return blocks * per_block + math.ceil(blocks / 2) * 38 * turns
 
 
 @functools.lru_cache(maxsize=4096)
 def _best(batch: int, rows: int, columns: int, terms: int) -> tuple[float, Tile]:
-    return min((_cycles(tile, batch, rows, columns, terms), tile) for tile in TILES)
+    return min((_nanoseconds(tile, batch, rows, columns, terms), tile) for tile in TILES)
 
 
 def tile_of(nest: Nest) -> Tile | None:
@@ -84,14 +81,19 @@ def tile_count(nest: Nest, tile: Tile) -> int:
     return tile.blocks(*map(nest.extent, nest.product[:3]))
 
 
+def has_long_blocks(nest: Nest) -> bool:
+    tile = tile_of(nest)
+    return tile is not None and tile.rows * tile.columns * nest.count > _MOST_BRIEF_PRODUCTS
+
+
 def parts_of(nest: Nest) -> int:
     """Into how many parts to cut the terms of a tiled product, so that it fills the device."""
     assert nest.product and isinstance(nest.anchor, Fold)
     batch, rows, columns, terms = map(nest.extent, nest.product)
     longest = max(nest.anchor.shape)
 
-    def cycles(parts: int) -> float:
-        joining = 4500 + parts * nest.size / 200 if parts > 1 else 0
+    def nanoseconds(parts: int) -> float:
+        joining = 1500 + 0.0007 * (parts + 1) * nest.size if parts > 1 else 0
         return _best(batch * parts, rows, columns, terms // parts)[0] + joining
 
-    return min((n for n in range(1, 65) if n == 1 or longest % (16 * n) == 0), key=cycles)
+    return min((n for n in range(1, 65) if n == 1 or longest % (16 * n) == 0), key=nanoseconds)
