@@ -96,29 +96,28 @@ def threads(case, _):
 
 
 def startup(case, _):
-    def measure(module, is_cache_empty=False):
-        """The least seconds and megabytes of several runs."""
-        samples = []
-        for _ in range(5):
-            with tempfile.TemporaryDirectory() as empty:
-                environment = os.environ | ({"GPUSESS_CACHE_DIR": empty} if is_cache_empty else {})
-                environment.pop("PYTHONDONTWRITEBYTECODE", None)
-                command = [sys.executable, "-c", FIRST_RESULT, module, case.folder.resolve()]
-                start = time.perf_counter()
-                with subprocess.Popen(
-                    command,
-                    cwd=Path(__file__).parent,
-                    env=environment | {"PYTHONUNBUFFERED": "1"},
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.DEVNULL,
-                ) as child:
-                    kilobytes = int(child.stdout.readline())
-                    samples.append((time.perf_counter() - start, kilobytes / 1024))
-        return np.min(samples, axis=0)
+    def measure(module, is_cache_empty):
+        """The seconds and megabytes of one process."""
+        with tempfile.TemporaryDirectory() as empty:
+            environment = os.environ | ({"GPUSESS_CACHE_DIR": empty} if is_cache_empty else {})
+            environment.pop("PYTHONDONTWRITEBYTECODE", None)
+            command = [sys.executable, "-c", FIRST_RESULT, module, case.folder.resolve()]
+            start = time.perf_counter()
+            with subprocess.Popen(
+                command,
+                cwd=Path(__file__).parent,
+                env=environment | {"PYTHONUNBUFFERED": "1"},
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+            ) as child:
+                kilobytes = int(child.stdout.readline())
+                return time.perf_counter() - start, kilobytes / 1024
 
-    theirs = measure("tensorflow.compat.v1")
+    # They take turns, since a shared machine's speed drifts.
+    kinds = ("tensorflow.compat.v1", False), ("gpusess", False), ("gpusess", True)
+    theirs, warm, cold = np.min([[measure(*kind) for kind in kinds] for _ in range(7)], axis=0)
     print(f"{case.folder.name}: TensorFlow {theirs[0]:.2f} s, {theirs[1]:.0f} MB")
-    for label, ours in (("warm", measure("gpusess")), ("empty", measure("gpusess", True))):
+    for label, ours in (("warm", warm), ("empty", cold)):
         ratios = f"{theirs[0] / ours[0]:.1f}x faster, {ours[1] / theirs[1]:.2f} of the memory"
         print(f"  {label} kernel cache: {ours[0]:.2f} s, {ours[1]:.0f} MB: {ratios}")
 
@@ -139,7 +138,7 @@ def scale():
             call(np.zeros(8, np.float32))
             return planned - start, time.perf_counter() - start
 
-    small, large = (np.min([first_result(n) for _ in range(3)], axis=0) for n in (10_000, 100_000))
+    small, large = np.min([[first_result(n) for n in (10_000, 100_000)] for _ in range(3)], axis=0)
     for label, few, many in zip(("loaded and planned", "first result"), small, large, strict=True):
         print(f"{label}: {few:.2f} s for 10,000 nodes, {many:.2f} s for 100,000: {many / few:.1f}x")
 

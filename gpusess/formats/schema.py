@@ -38,7 +38,11 @@ def adopt(name: str, message: Message) -> Message:
     """A private copy of a message, which may be of our class or of TensorFlow's."""
     if getattr(getattr(message, "DESCRIPTOR", None), "full_name", "") != f"tensorflow.{name}":
         raise TypeError(f"Expected a {name} message, got {type(message).__name__}")
-    return _parse(name, message.SerializeToString())
+    if type(message) is not message_class(name):
+        return _parse(name, message.SerializeToString())
+    copy = message_class(name)()
+    copy.CopyFrom(message)
+    return copy
 
 
 AttrValue = message_class("AttrValue")

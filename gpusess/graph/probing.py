@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from gpusess.errors import InvalidArgumentError
 from gpusess.ops import effects
-from gpusess.ops.registry import NodeContext, lowerings
+from gpusess.ops.registry import NodeContext, find_lowering
 from gpusess.ops.resources import ResourceManager
 from gpusess.primitives.value import NeedsConcrete, Value, depends_on, parameter
 
@@ -29,7 +29,7 @@ def can_probe(operation: Operation) -> bool:
     takes_ref = any(formal.is_ref for formal in operation.signature.inputs)
     if takes_ref or any(x.dtype.base_dtype.is_handle for x in operation.inputs):
         return False
-    lowering = lowerings().get(operation.type)
+    lowering = find_lowering(operation.type)
     return lowering is not None and not lowering.on_host
 
 
@@ -59,9 +59,10 @@ def probe(operation: Operation, inputs: Sequence[Any]) -> list[Any] | None:
 def _call(operation: Operation, inputs: Sequence[Any]) -> list[Any] | None:
     dtypes = [tensor.dtype for tensor in operation.outputs]
     node = NodeContext(operation.name, operation.type, dtypes, ResourceManager())
+    lowering = find_lowering(operation.type)
+    assert lowering
     token = effects.recorder.set(cast(effects.Recorder, _NoChecks()))
     try:
-        lowering = lowerings()[operation.type]
         return lowering.bind(operation.signature, operation.node_def.attr, node)(inputs)
     except (InvalidArgumentError, NeedsConcrete):
         raise

@@ -127,6 +127,7 @@ def flat_outputs(result: Any) -> list[Any]:
 
 
 _LOWERINGS: dict[str, Lowering] = {}
+_COMMON_FAMILIES = ("plumbing", "math", "array", "nn", "state", "containers")
 
 
 def _registrar[Function: Callable[..., Any]](
@@ -159,6 +160,19 @@ def host_op[Function: Callable[..., Any]](
 @functools.cache
 def lowerings() -> Mapping[str, Lowering]:
     """Every op that has a function. The runtime itself runs `runtime.nodes.STRUCTURAL_OPS`."""
-    for module in pkgutil.walk_packages(ops.__path__, f"{ops.__name__}."):
-        importlib.import_module(module.name)
+    _import_all_of(ops.__name__)
     return _LOWERINGS
+
+
+def find_lowering(op_type: str) -> Lowering | None:
+    """Most models need only the common families, and start sooner without the others."""
+    for family in _COMMON_FAMILIES:
+        if op_type not in _LOWERINGS:
+            _import_all_of(f"{ops.__name__}.{family}")
+    return _LOWERINGS.get(op_type) or lowerings().get(op_type)
+
+
+@functools.cache
+def _import_all_of(name: str) -> None:
+    for module in pkgutil.iter_modules(getattr(importlib.import_module(name), "__path__", [])):
+        _import_all_of(f"{name}.{module.name}")

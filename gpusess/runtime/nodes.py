@@ -13,7 +13,7 @@ from gpusess.errors import OpError
 from gpusess.formats.op_defs import OpSignature
 from gpusess.formats.schema import Message
 from gpusess.graph.operation import Operation
-from gpusess.ops.registry import Lowering, lowerings
+from gpusess.ops.registry import Lowering, find_lowering
 
 
 class Kind(enum.Enum):
@@ -95,7 +95,7 @@ class Node:
     lowering: Lowering | None = field(init=False)
 
     def __post_init__(self) -> None:
-        self.lowering = lowerings().get(self.type)
+        self.lowering = None if self.type in STRUCTURAL_OPS else find_lowering(self.type)
         if self.lowering:
             self.kind = Kind.HOST if self.lowering.on_host else Kind.OP
         else:
