@@ -80,9 +80,9 @@ class IterationTrace(Trace):
         if is_read and is_list:
             return [item]
         # A TensorArray changes in place, even by a read, and its flow only puts its ops in order.
-        change = _Change(
-            instruction, [container, *(tensors if is_list else [*tensors[:-1], _FLOW])]
-        )
+        if not is_list:
+            tensors[-1] = _FLOW
+        change = _Change(instruction, [container, *tensors])
         self.changes.append(change)
         return [change if is_list else item if is_read else inputs[-1]]
 
@@ -104,9 +104,7 @@ class IterationTrace(Trace):
     def run(self) -> None:
         super().run()
         for slot in self.read_slots:  # What is only passed on must keep its shape too.
-            if type(self.slots[slot]) in (np.ndarray, Value) or isinstance(
-                self.slots[slot], Resource
-            ):
+            if isinstance(self.slots[slot], (np.ndarray, Value, Resource)):
                 self.inspect(Opaque(slot))
 
     def kept(self) -> dict[int, Any]:
