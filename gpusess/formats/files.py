@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError, Error
 from gpusess.errors import DataLossError, NotFoundError, OpError
 from gpusess.formats import disk
 from gpusess.formats.checkpoint import table
-from gpusess.formats.schema import Message, adopt, message_class
+from gpusess.formats.schema import Message, message_class
 
 type Kind = Literal["GraphDef", "MetaGraphDef", "SavedModel"]
 _KINDS: tuple[Kind, ...] = ("GraphDef", "MetaGraphDef", "SavedModel")
@@ -133,7 +133,8 @@ def _parse_text(data: bytes) -> tuple[Kind, Message] | None:
             text = data.decode(encoding, errors="replace")
             # Old files have fields that TensorFlow has since dropped.
             parsed = text_format.Merge(text, message_class(kind)(), allow_unknown_field=True)
-            return kind, adopt(kind, parsed)  # Which holds it to the binary parser's depth.
+            # Only the binary parser limits how deep messages nest.
+            return kind, message_class(kind).FromString(parsed.SerializeToString())
     return None
 
 
