@@ -36,7 +36,6 @@ class GpuDevice(Device):
 
     device_type = "GPU"
     is_host = False
-    thin_rows = 64
     xp = cupy
 
     def __init__(self, index: int, ordinal: int, options: SessionOptions) -> None:

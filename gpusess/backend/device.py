@@ -58,7 +58,6 @@ class Device:
     """
 
     device_type: ClassVar[str]
-    thin_rows: ClassVar[int] = 8  # With more, a product is limited by arithmetic, not by waiting.
     is_host: ClassVar[bool] = True  # Whether its arrays are NumPy's.
     xp: Any = np  # The array library of the primitives that run uncompiled.
 
@@ -170,7 +169,7 @@ class Device:
         return Program(run, profile=usual.profile)
 
     def _compile_as_it_is(self, function: Function) -> Program:
-        function = simplify(hoist_input_products(function, self.thin_rows), self.rewrite)
+        function = simplify(hoist_input_products(function), self.rewrite)
         stages = split(function, self.generates)
         programs: Sequence[Program] = [
             self.generate(part) if is_generated else Program(interpreter.interpret(self, part))

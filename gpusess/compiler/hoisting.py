@@ -17,6 +17,7 @@ from gpusess.primitives.movement import CONCAT, VIEW
 from gpusess.primitives.reduction import CONTRACT
 
 _LEAST_STEPS = 4
+_MOST_ROWS = 8  # With more, a step's product is limited by arithmetic, and gains nothing.
 
 
 class _Series(NamedTuple):
@@ -34,11 +35,11 @@ class _Step(NamedTuple):
     rest: tuple[Value, Value] | None  # The operands of what remains of the product.
 
 
-def hoist_input_products(function: Function, most_rows: int) -> Function:
+def hoist_input_products(function: Function) -> Function:
     found: dict[_Series, list[_Step]] = defaultdict(list)
     for value in function.computed():
         is_plain = value.primitive is CONTRACT and value.ndim == value.inputs[1].ndim == 2
-        if is_plain and value.shape[0] <= most_rows and (split := _split(value)):
+        if is_plain and value.shape[0] <= _MOST_ROWS and (split := _split(value)):
             found[split[0]].append(split[1])
     replacements: dict[Value, Value] = {}
     for series, steps in found.items():

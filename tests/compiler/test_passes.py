@@ -83,7 +83,7 @@ def test_the_inputs_of_a_recurrence_are_multiplied_at_once(times, is_hoisted):
             state = p.tanh(p.matmul(joined, p.constant(weights)))
         return state
 
-    hoisted = hoist_input_products(trace(compute, inputs, initial), most_rows=8)
+    hoisted = hoist_input_products(trace(compute, inputs, initial))
     depths = sorted(x.inputs[0].shape[-1] for x in hoisted.computed() if x.primitive is CONTRACT)
     assert depths == ([5] + [7] * len(times) if is_hoisted else [12] * len(times))
     expected = initial.astype(np.float64)
